@@ -1,0 +1,255 @@
+//! Who owns each page frame. Memory follows the live frames: 12 bytes each, and far less in large
+//! blocks.
+
+use crate::analysis::GroupId;
+use crate::model::MigrateType;
+use hashbrown::HashMap;
+
+const LEAF_SHIFT: u32 = 6;
+const LEAF_FRAMES: u64 = 1 << LEAF_SHIFT;
+const RECENT_LEAVES: usize = 512;
+
+/// In a leaf's slot or in the directory: the rest is an index into `blocks`.
+const BLOCK: u32 = 1 << 31;
+const MIGRATE_SHIFT: u32 = 28;
+
+/// An allocation, as far as the ledger remembers it.
+#[derive(Debug, Clone, Copy)]
+pub struct Owner {
+    /// Below 2^28.
+    pub group: GroupId,
+    pub stamp: u64,
+    pub order: u8,
+    pub migrate: MigrateType,
+}
+
+/// A run of frames that one allocation has just lost.
+#[derive(Debug, Clone, Copy)]
+pub struct Taken {
+    pub owner: Owner,
+    pub frames: u64,
+    pub is_last: bool,
+    /// Some of its frames, these or earlier ones, were allocated again with no free seen.
+    pub was_superseded: bool,
+}
+
+/// An allocation of order 0 lives in its frame's slot. Any other is a block that slots point to.
+#[derive(Clone)]
+struct Leaf {
+    occupied: u64,
+    slots: [u32; LEAF_FRAMES as usize],
+    stamps: [u64; LEAF_FRAMES as usize],
+}
+
+struct Block {
+    owner: Owner,
+    frames_left: u32,
+    was_superseded: bool,
+}
+
+pub struct Frames {
+    /// Spares most look-ups in the directory: one more than a key, and its leaf.
+    recent: [(u64, u32); RECENT_LEAVES],
+    /// By frame number over 64: a leaf, or a block that owns all 64 frames.
+    directory: HashMap<u64, u32>,
+    leaves: Vec<Leaf>,
+    spare_leaves: Vec<u32>,
+    blocks: Vec<Block>,
+    spare_blocks: Vec<u32>,
+    /// Empty leaves are collected when there are this many leaves and none is spare.
+    next_sweep: usize,
+}
+
+/// The bits of the leaf `key` that lie in `first..=last`.
+fn mask(key: u64, first: u64, last: u64) -> u64 {
+    let base = key << LEAF_SHIFT;
+    let (low, high) = (first.max(base) - base, last.min(base + (LEAF_FRAMES - 1)) - base);
+    (u64::MAX << low) & (u64::MAX >> (63 - high))
+}
+
+fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        bit
+    })
+}
+
+#[inline(always)]
+fn single(slot: u32, stamp: u64) -> Owner {
+    let migrate = MigrateType::ALL[((slot >> MIGRATE_SHIFT) as usize).min(MigrateType::ALL.len() - 1)];
+    Owner { group: slot & ((1 << MIGRATE_SHIFT) - 1), stamp, order: 0, migrate }
+}
+
+pub struct Slot<'a> {
+    leaf: &'a mut Leaf,
+    bit: usize,
+}
+
+impl Slot<'_> {
+    #[inline(always)]
+    pub fn take(&mut self) -> Option<Owner> {
+        let was_owned = self.leaf.occupied >> self.bit & 1 == 1;
+        self.leaf.occupied &= !(1 << self.bit);
+        was_owned.then(|| single(self.leaf.slots[self.bit], self.leaf.stamps[self.bit]))
+    }
+
+    /// `owner` has order 0.
+    #[inline(always)]
+    pub fn give(&mut self, owner: Owner) {
+        self.leaf.occupied |= 1 << self.bit;
+        self.leaf.slots[self.bit] = owner.group | (owner.migrate as u32) << MIGRATE_SHIFT;
+        self.leaf.stamps[self.bit] = owner.stamp;
+    }
+}
+
+impl Frames {
+    pub fn new() -> Frames {
+        Frames {
+            recent: [(0, 0); RECENT_LEAVES],
+            directory: HashMap::new(),
+            leaves: Vec::new(),
+            spare_leaves: Vec::new(),
+            blocks: Vec::new(),
+            spare_blocks: Vec::new(),
+            next_sweep: 0,
+        }
+    }
+
+    /// The slot of one frame, unless the frame is part of a block. This is the path of most events.
+    #[inline(always)]
+    pub fn slot(&mut self, frame: u64, create: bool) -> Option<Slot<'_>> {
+        let key = frame >> LEAF_SHIFT;
+        let recent = self.recent[key as usize % RECENT_LEAVES];
+        let index = if recent.0 == key + 1 { recent.1 } else { self.find_leaf(key, create)? };
+        let (leaf, bit) = (&mut self.leaves[index as usize], (frame % LEAF_FRAMES) as usize);
+        (leaf.occupied >> bit & 1 == 0 || leaf.slots[bit] & BLOCK == 0).then_some(Slot { leaf, bit })
+    }
+
+    #[inline(never)]
+    fn find_leaf(&mut self, key: u64, create: bool) -> Option<u32> {
+        let entry = self.directory.get(&key).copied().or_else(|| create.then(|| self.new_leaf(key, None)));
+        let index = entry.filter(|entry| entry & BLOCK == 0)?;
+        self.recent[key as usize % RECENT_LEAVES] = (key + 1, index);
+        Some(index)
+    }
+
+    /// Takes `count` frames from `first` away from their owners.
+    pub fn take(&mut self, first: u64, count: u64, superseded: bool, report: &mut impl FnMut(Taken)) {
+        let last = first + (count - 1);
+        // The block whose frames are being passed, and how many so far.
+        let mut run = (0, 0);
+        for key in self.keys_between(first >> LEAF_SHIFT, last >> LEAF_SHIFT) {
+            let Some(mut entry) = self.directory.get(&key).copied() else { continue };
+            let mask = mask(key, first, last);
+            if entry & BLOCK != 0 && mask == u64::MAX {
+                self.directory.remove(&key);
+                self.extend_run(&mut run, (entry, LEAF_FRAMES), superseded, report);
+                continue;
+            } else if entry & BLOCK != 0 {
+                entry = self.new_leaf(key, Some(entry));
+            }
+            let taken = self.leaves[entry as usize].occupied & mask;
+            self.leaves[entry as usize].occupied ^= taken;
+            for bit in bits(taken) {
+                let leaf = &self.leaves[entry as usize];
+                match leaf.slots[bit] {
+                    slot if slot & BLOCK != 0 => self.extend_run(&mut run, (slot, 1), superseded, report),
+                    slot => report(Taken { owner: single(slot, leaf.stamps[bit]), frames: 1, is_last: true, was_superseded: superseded }),
+                }
+            }
+        }
+        self.extend_run(&mut run, (0, 0), superseded, report);
+    }
+
+    /// A huge range costs no more than the directory is long.
+    fn keys_between(&self, first: u64, last: u64) -> impl Iterator<Item = u64> + use<> {
+        let (mut present, mut all) = (Vec::new(), first..last + 1);
+        if last - first > 64 && last - first > self.directory.len() as u64 {
+            present.extend(self.directory.keys().filter(|key| all.contains(key)));
+            present.sort_unstable();
+            all = 0..0;
+        }
+        all.chain(present)
+    }
+
+    fn extend_run(&mut self, run: &mut (u32, u64), next: (u32, u64), superseded: bool, report: &mut impl FnMut(Taken)) {
+        if run.0 == next.0 {
+            return run.1 += next.1;
+        }
+        let (slot, frames) = std::mem::replace(run, next);
+        if frames > 0 {
+            let block = &mut self.blocks[(slot ^ BLOCK) as usize];
+            block.frames_left -= frames as u32;
+            block.was_superseded |= superseded;
+            if block.frames_left == 0 {
+                self.spare_blocks.push(slot ^ BLOCK);
+            }
+            report(Taken { owner: block.owner, frames, is_last: block.frames_left == 0, was_superseded: block.was_superseded });
+        }
+    }
+
+    /// Gives `count` frames from `first`, which must have no owner, to `owner`.
+    pub fn give(&mut self, first: u64, count: u64, owner: Owner) {
+        if owner.order == 0
+            && let Some(mut slot) = self.slot(first, true)
+        {
+            return slot.give(owner);
+        }
+        let last = first + (count - 1);
+        let block = Block { owner, frames_left: (last - first + 1) as u32, was_superseded: false };
+        let slot = BLOCK | store(&mut self.blocks, &mut self.spare_blocks, block);
+        for key in first >> LEAF_SHIFT..=last >> LEAF_SHIFT {
+            let mask = mask(key, first, last);
+            if mask == u64::MAX {
+                self.spare_leaves.extend(self.directory.insert(key, slot));
+                self.recent[key as usize % RECENT_LEAVES] = (0, 0);
+            } else {
+                let leaf = self.leaf(key);
+                leaf.occupied |= mask;
+                bits(mask).for_each(|bit| leaf.slots[bit] = slot);
+            }
+        }
+    }
+
+    fn leaf(&mut self, key: u64) -> &mut Leaf {
+        let index = self.directory.get(&key).copied().unwrap_or_else(|| self.new_leaf(key, None));
+        &mut self.leaves[index as usize]
+    }
+
+    /// Makes the leaf for `key`: empty, or all owned by the block in `slot`.
+    #[inline(never)]
+    fn new_leaf(&mut self, key: u64, slot: Option<u32>) -> u32 {
+        if self.spare_leaves.is_empty() && self.leaves.len() >= self.next_sweep {
+            let is_empty = |_: &u64, entry: &mut u32| *entry & BLOCK == 0 && self.leaves[*entry as usize].occupied == 0;
+            self.spare_leaves.extend(self.directory.extract_if(is_empty).map(|(_, index)| index));
+            self.recent.fill((0, 0));
+            // Sweeping again is worth it only after work in proportion to the directory.
+            let in_use = self.leaves.len() - self.spare_leaves.len();
+            self.next_sweep = in_use + self.directory.len() / 4 + 1024;
+        }
+        let index = self.spare_leaves.pop().unwrap_or_else(|| {
+            self.leaves.push(Leaf { occupied: 0, slots: [0; _], stamps: [0; _] });
+            self.leaves.len() as u32 - 1
+        });
+        if let Some(slot) = slot {
+            self.leaves[index as usize].slots.fill(slot);
+            self.leaves[index as usize].occupied = u64::MAX;
+        }
+        self.directory.insert(key, index);
+        index
+    }
+}
+
+fn store<T>(items: &mut Vec<T>, spare: &mut Vec<u32>, item: T) -> u32 {
+    match spare.pop() {
+        Some(index) => {
+            items[index as usize] = item;
+            index
+        }
+        None => {
+            items.push(item);
+            items.len() as u32 - 1
+        }
+    }
+}

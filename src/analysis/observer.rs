@@ -1,0 +1,89 @@
+//! What the ledger tells a view. Views are type parameters, so these calls are inlined.
+
+use super::{Amount, GroupId, Groups};
+use crate::error::Result;
+use crate::model::{Event, Layer, MigrateType, Recording};
+
+/// What the ids in a batch's events mean.
+pub struct Scene<'a> {
+    pub recording: &'a Recording,
+    pub groups: &'a Groups,
+}
+
+/// A request for memory. In a sampled recording, its amount is scaled up.
+#[derive(Debug, Clone, Copy)]
+pub struct Allocation {
+    pub layer: Layer,
+    pub group: GroupId,
+    pub amount: Amount,
+    /// More memory of its layer is live now than ever before.
+    pub sets_peak: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    /// Every part was seen freed.
+    Freed,
+    /// Some part was allocated again with no free seen.
+    Missed,
+}
+
+/// An allocation gives up some or all of its memory.
+#[derive(Debug, Clone, Copy)]
+pub struct Release {
+    pub layer: Layer,
+    pub group: GroupId,
+    /// What the observer returned when the allocation was born.
+    pub stamp: u64,
+    /// The original order.
+    pub order: u8,
+    pub migrate: MigrateType,
+    /// Its count is zero unless the allocation has ended.
+    pub amount: Amount,
+    /// This part was not freed, but allocated again.
+    pub superseded: bool,
+    /// Set when nothing is left.
+    pub fate: Option<Fate>,
+    /// A slab object was freed on another CPU than it was allocated on.
+    pub crossed_cpus: bool,
+}
+
+/// A free event, after the releases that it caused.
+#[derive(Debug, Clone, Copy)]
+pub struct Free {
+    pub layer: Layer,
+    /// How many events this one stands for.
+    pub count: u64,
+    pub matched: bool,
+    pub unowned_bytes: u64,
+}
+
+#[allow(unused_variables)]
+pub trait Observer {
+    /// All groups and sites of the batch exist by now.
+    fn before_batch(&mut self, scene: &Scene) {}
+
+    /// Returns a stamp for the ledger to keep with the allocation.
+    #[inline]
+    fn born(&mut self, event: &Event, allocation: &Allocation) -> u64 {
+        event.time
+    }
+
+    #[inline]
+    fn released(&mut self, event: &Event, release: &Release) {}
+
+    #[inline]
+    fn freed(&mut self, event: &Event, free: &Free) {}
+
+    #[inline]
+    fn failed(&mut self, event: &Event, request: &Allocation) {}
+
+    #[inline]
+    fn fell_back(&mut self, event: &Event, group: GroupId) {}
+
+    fn after_batch(&mut self, scene: &Scene) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Observer for () {}

@@ -1,0 +1,76 @@
+//! The rows of one table: groups, rolled up by some of their keys.
+
+use super::groups::Numbering;
+use super::{Allocation, Amount, GroupId, Moment, Observer, Release, Scene, Tally};
+use crate::key::Key;
+use crate::model::{Event, Layer};
+use crate::report::Value;
+
+pub struct Rows {
+    pub keys: Vec<Key>,
+    rows: Numbering<(Layer, Vec<Value>)>,
+    row_of_group: Vec<u32>,
+    tallies: Vec<Tally>,
+    /// The first group of each row.
+    examples: Vec<GroupId>,
+    peak_numbers: [u64; 2],
+}
+
+pub struct Row<'a> {
+    pub values: &'a [Value],
+    pub amount: Amount,
+    pub example: GroupId,
+}
+
+impl Rows {
+    pub fn new(keys: &[Key]) -> Rows {
+        Rows {
+            keys: keys.to_vec(),
+            rows: Numbering::default(),
+            row_of_group: Vec::new(),
+            tallies: Vec::new(),
+            examples: Vec::new(),
+            peak_numbers: [0; 2],
+        }
+    }
+
+    /// The rows that hold something at `moment`: largest first, and ties in the order of their keys.
+    pub fn ranked(&self, layer: Layer, moment: Moment) -> Vec<Row<'_>> {
+        let row = |index: usize| {
+            let (of, values) = &self.rows.values[index];
+            let amount = self.tallies[index].at(moment, self.peak_numbers[layer as usize]);
+            (*of == layer && amount.count > 0).then(|| Row { values, amount, example: self.examples[index] })
+        };
+        let mut rows: Vec<Row> = (0..self.tallies.len()).filter_map(row).collect();
+        rows.sort_by(|a, b| (b.amount.bytes, b.amount.count, a.values).cmp(&(a.amount.bytes, a.amount.count, b.values)));
+        rows
+    }
+}
+
+impl Observer for Rows {
+    fn before_batch(&mut self, scene: &Scene) {
+        for group in self.row_of_group.len() as GroupId..scene.groups.count() as GroupId {
+            let values = self.keys.iter().map(|&key| scene.groups.value(group, key)).collect();
+            let row = self.rows.number((scene.groups.layer(group), values));
+            self.row_of_group.push(row);
+            if row as usize == self.tallies.len() {
+                self.tallies.push(Tally::default());
+                self.examples.push(group);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn born(&mut self, event: &Event, allocation: &Allocation) -> u64 {
+        let peak_number = &mut self.peak_numbers[allocation.layer as usize];
+        self.tallies[self.row_of_group[allocation.group as usize] as usize].add(allocation.amount, *peak_number);
+        *peak_number += u64::from(allocation.sets_peak);
+        event.time
+    }
+
+    #[inline(always)]
+    fn released(&mut self, _: &Event, release: &Release) {
+        let peak_number = self.peak_numbers[release.layer as usize];
+        self.tallies[self.row_of_group[release.group as usize] as usize].remove(release.amount, peak_number);
+    }
+}

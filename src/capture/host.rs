@@ -1,0 +1,76 @@
+//! What the recorder learns from `/proc` and `/sys`.
+
+use crate::kernel::procfs;
+use crate::model::{Machine, Role, Task, name_from_bytes};
+use crate::sys::system;
+use std::io::BufRead;
+use std::path::Path;
+
+/// A small text file without its final newline, if it can be read.
+pub fn read(path: impl AsRef<Path>) -> Option<String> {
+    std::fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).trim_end().to_owned())
+}
+
+pub fn online_cpus() -> Vec<u16> {
+    if let Some(list) = read("/sys/devices/system/cpu/online") {
+        return procfs::cpu_list(&list);
+    }
+    let stat = read("/proc/stat").unwrap_or_default();
+    stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok()).collect()
+}
+
+pub fn memory_bytes() -> Option<u64> {
+    procfs::counters(&read("/proc/meminfo")?).find(|(name, _)| *name == "MemTotal").map(|(_, bytes)| bytes)
+}
+
+pub fn describe() -> Machine {
+    Machine {
+        recorder: concat!("kmem ", env!("CARGO_PKG_VERSION")).to_owned(),
+        host: read("/proc/sys/kernel/hostname"),
+        kernel: read("/proc/sys/kernel/osrelease"),
+        arch: Some(system::architecture()),
+        boot_id: read("/proc/sys/kernel/random/boot_id"),
+        cpus: Some(online_cpus().len() as u32),
+        page_size: system::page_size() as u64,
+        zones: procfs::zones(&read("/proc/zoneinfo").unwrap_or_default()),
+        clock: Some("monotonic".to_owned()),
+        ..Machine::default()
+    }
+}
+
+/// Only for kernels whose formats do not tell: reading this file walks the free lists.
+pub fn pageblock_order() -> Option<u8> {
+    let file = std::fs::File::open("/proc/pagetypeinfo").ok()?;
+    let first = std::io::BufReader::new(file).lines().next()?.ok()?;
+    first.strip_prefix("Page block order:")?.trim().parse().ok()
+}
+
+/// Every thread that exists now.
+pub fn tasks() -> Vec<Task> {
+    let own = std::process::id();
+    // A /proc from another PID namespace would give the wrong names to our ids.
+    if std::fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok()) != Some(own) {
+        let role = Role::Recorder;
+        return vec![Task { tid: own, pid: own, comm: "kmem".into(), role, ..Task::default() }];
+    }
+    let threads = |pid| numbered(format!("/proc/{pid}/task")).filter_map(move |tid| task(pid, tid, own));
+    numbered("/proc".to_owned()).flat_map(threads).collect()
+}
+
+fn numbered(directory: String) -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn task(pid: u32, tid: u32, own: u32) -> Option<Task> {
+    let stat = std::fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
+    let (open, close) = (memchr::memchr(b'(', &stat)?, memchr::memrchr(b')', &stat)?);
+    let parent = str::from_utf8(&stat[close + 1..]).ok()?.split_whitespace().nth(1)?.parse().ok()?;
+    let mut comm = stat.get(open + 1..close)?;
+    // /proc appends the job that a worker happens to be doing at this moment.
+    if comm.starts_with(b"kworker/") && comm.contains(&b':') {
+        comm = comm.split(|byte| matches!(byte, b'-' | b'+')).next()?;
+    }
+    let role = if pid == own { Role::Recorder } else { Role::Other };
+    Some(Task { tid, pid, parent, role, comm: name_from_bytes(comm), cgroup: None })
+}

@@ -1,0 +1,68 @@
+//! Standard error: messages, and the progress line.
+
+use crate::error::Error;
+use crate::render::text::{printable, wrap};
+use crate::sys::system;
+use std::io::{IsTerminal, Write, stderr};
+use std::os::fd::AsFd;
+use std::sync::{Mutex, PoisonError};
+
+/// What would erase the progress that is on the screen.
+static ERASER: Mutex<String> = Mutex::new(String::new());
+
+/// Whether the cursor can be moved, and colour used, on `stream`.
+pub fn is_capable_terminal(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+/// A message that cannot be shown must not stop the work.
+fn emit(text: &str) {
+    let _ = stderr().write_all(text.as_bytes());
+}
+
+fn swap_eraser(eraser: String) -> String {
+    std::mem::replace(&mut ERASER.lock().unwrap_or_else(PoisonError::into_inner), eraser)
+}
+
+pub fn clear_progress() {
+    emit(&swap_eraser(String::new()));
+}
+
+/// `text` cut to fit, and the terminal's width. Only a terminal's foreground job shows progress.
+fn fitted(text: &str) -> Option<(String, usize)> {
+    let width = system::terminal_width(stderr().as_fd()).unwrap_or(80);
+    let shown = is_capable_terminal(&stderr()) && !system::is_background_job(stderr().as_fd());
+    shown.then(|| (printable(text).chars().take(width - 1).collect(), width))
+}
+
+/// Replaces the progress line.
+pub fn progress(text: &str) {
+    if let Some((text, _)) = fitted(text) {
+        emit(&format!("\r{text}\x1b[K"));
+        swap_eraser("\r\x1b[K".to_owned());
+    }
+}
+
+/// For when a command is printing too: draws in the top right corner, and puts the cursor back.
+pub fn progress_in_corner(text: &str) {
+    if let Some((text, width)) = fitted(&format!(" {text} ")) {
+        let corner = format!("\x1b7\x1b[1;{}H", width - text.chars().count());
+        emit(&format!("{corner}\x1b[7m{text}\x1b8"));
+        swap_eraser(format!("{corner}\x1b[K\x1b8"));
+    }
+}
+
+pub fn say(text: &str) {
+    clear_progress();
+    let width = system::terminal_width(stderr().as_fd()).unwrap_or(usize::MAX);
+    let lines: Vec<String> = format!("kmem: {text}").lines().map(|line| wrap(&printable(line), width) + "\n").collect();
+    emit(&lines.concat());
+}
+
+pub fn warning(text: &str) {
+    say(&format!("warning: {}", printable(text)));
+}
+
+pub fn error(error: &Error) {
+    say(&error.to_string());
+}

@@ -1,0 +1,27 @@
+//! `kmem info`.
+
+use super::output::OutputArguments;
+use super::source::SourceArguments;
+use crate::error::Result;
+use crate::view::info::{self, Origin};
+
+/// Say what a recording holds, where it came from, and how far to trust it
+#[derive(clap::Args)]
+#[command(after_long_help = super::manual::INFO)]
+pub struct Arguments {
+    #[command(flatten)]
+    source: SourceArguments,
+
+    #[command(flatten)]
+    output: OutputArguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let output = &arguments.output;
+    arguments.source.with_input(&output.target(), output.takes_stdout(), |input| {
+        let mut opened = input.open()?;
+        let bytes = input.metadata().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+        let origin = Origin { name: input.name.clone(), format: opened.format, bytes };
+        output.deliver(&info::report(&mut *opened.source, &origin)?).map(|()| 0)
+    })
+}

@@ -1,0 +1,45 @@
+//! `kmem man`, and the text that follows the options in `--help` and in the man pages.
+
+use crate::error::{Context, Result};
+use clap_mangen::Man;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+// In these texts, a line that ends in a colon and is not indented starts a section.
+pub const OVERVIEW: &str = include_str!("help/kmem.txt");
+pub const RECORD: &str = include_str!("help/record.txt");
+pub const STAT: &str = include_str!("help/stat.txt");
+pub const INFO: &str = include_str!("help/info.txt");
+
+/// Write the man pages into a directory
+#[derive(clap::Args)]
+#[command(after_long_help = "Examples:\n  sudo kmem man /usr/local/share/man/man1\n")]
+pub struct Arguments {
+    /// Where to put them; it is made if need be
+    directory: PathBuf,
+}
+
+pub fn run(arguments: &Arguments, root: clap::Command) -> Result<u8> {
+    let directory = &arguments.directory;
+    std::fs::create_dir_all(directory).context(format_args!("cannot make {}", directory.display()))?;
+    let mut root = root.disable_help_subcommand(true);
+    root.build();
+    for command in std::iter::once(&root).chain(root.get_subcommands()) {
+        let path = directory.join(Man::new(command.clone()).get_filename());
+        page(command).and_then(|page| std::fs::write(&path, page)).context(format_args!("cannot write {}", path.display()))?;
+    }
+    Ok(0)
+}
+
+fn page(command: &clap::Command) -> io::Result<Vec<u8>> {
+    let mut page = Vec::new();
+    let bare = command.clone().after_long_help(None::<&str>).after_help(None::<&str>).version(None::<&str>);
+    Man::new(bare).source("kmem").manual("kmem manual").render(&mut page)?;
+    for line in command.get_after_long_help().map(ToString::to_string).unwrap_or_default().lines() {
+        match line.strip_suffix(':').filter(|_| !line.starts_with(' ')) {
+            Some(heading) => writeln!(page, ".fi\n.SH \"{}\"\n.nf", heading.to_uppercase())?,
+            None => writeln!(page, "\\&{}", line.strip_prefix("  ").unwrap_or(line).replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq"))?,
+        }
+    }
+    Ok(page)
+}

@@ -1,0 +1,65 @@
+//! The command line: the only wiring, and the only code that prints.
+
+mod console;
+mod info;
+mod manual;
+mod output;
+mod record;
+mod source;
+mod stat;
+
+use crate::error::{Class, Result};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// Find out where the Linux kernel's memory went
+///
+/// kmem records the kernel's allocator tracepoints, pairs each allocation with its frees, and
+/// reports totals, callers and what is still live. Recording needs root; analysing does not.
+#[derive(Parser)]
+#[command(name = "kmem", version, max_term_width = 100, args_override_self = true, after_long_help = manual::OVERVIEW)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Record(record::Arguments),
+    Stat(stat::Arguments),
+    Info(info::Arguments),
+    Man(manual::Arguments),
+}
+
+/// Runs the `kmem` program with these arguments, the first being its name.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let parsed = Cli::command().try_get_matches_from(arguments);
+    let outcome = match parsed.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches))) {
+        Ok((cli, matches)) => dispatch(cli.command, matches.subcommand().map_or(&matches, |(_, matches)| matches)),
+        Err(message) => {
+            // There is nowhere to report that help could not be printed.
+            let _ = message.print();
+            Ok(message.exit_code() as u8)
+        }
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        if error.class() != Class::ReaderGone {
+            console::error(&error);
+        }
+        match error.class() {
+            Class::ReaderGone => 0,
+            Class::Failure => 1,
+            Class::Usage => 2,
+        }
+    }))
+}
+
+fn dispatch(command: Command, matches: &ArgMatches) -> Result<u8> {
+    match command {
+        Command::Record(arguments) => record::run(arguments),
+        Command::Stat(arguments) => stat::run(arguments, matches),
+        Command::Info(arguments) => info::run(arguments),
+        Command::Man(arguments) => manual::run(&arguments, Cli::command()),
+    }
+}

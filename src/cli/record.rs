@@ -1,0 +1,148 @@
+//! `kmem record`, and the recording options that other commands share.
+
+use super::console;
+use crate::capture::{self, Destination, Options, Plan, Progress, RingSize, Status};
+use crate::error::{Error, Result};
+use crate::units::{self, commas, counted, size};
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub const DEFAULT_FILE: &str = "kmem.data";
+
+/// Record the whole system's allocations while a command runs, or until Ctrl-C
+///
+/// The command's input, output, signals and exit status behave as if kmem were not there. The file
+/// holds all that is needed to analyse it on any machine, without root. It is readable only by its
+/// owner, who under sudo is the invoking user, and an earlier one is kept as FILE.old.
+#[derive(clap::Args)]
+#[command(after_long_help = super::manual::RECORD)]
+pub struct Arguments {
+    /// The file to write
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    output: PathBuf,
+
+    /// Record the page allocator (the default)
+    #[arg(long)]
+    page: bool,
+
+    /// The command to run
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    recording: RecordingArguments,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording")]
+pub struct RecordingArguments {
+    /// Stop recording after this long, such as 30 (seconds), 500ms or 2h. A command is left to finish
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    duration: Option<u64>,
+
+    /// Record no stacks: about half the cost, but no callers
+    #[arg(long, conflicts_with = "max_stack")]
+    no_stacks: bool,
+
+    /// Keep at most this many frames of a stack, the allocator's included
+    #[arg(long, value_name = "FRAMES", value_parser = clap::value_parser!(u16).range(1..))]
+    max_stack: Option<u16>,
+
+    /// The size of each CPU's ring, in pages or with a unit (64M). Larger rings lose fewer events
+    #[arg(short = 'm', long = "mmap-pages", value_name = "SIZE", value_parser = parse_ring_size)]
+    ring: Option<RingSize>,
+
+    /// Print only errors and warnings
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+fn parse_ring_size(text: &str) -> Result<RingSize, String> {
+    match (text.parse(), units::parse_size(text)?) {
+        (_, 0) => Err("a ring needs at least one page".to_owned()),
+        (Ok(pages), _) => Ok(RingSize::Pages(pages)),
+        (_, bytes) => Ok(RingSize::Bytes(bytes)),
+    }
+}
+
+impl RecordingArguments {
+    pub fn has_duration(&self) -> bool {
+        self.duration.is_some()
+    }
+
+    pub fn plan(&self, command: &[OsString], stdout_taken: bool) -> Plan {
+        Plan {
+            options: Options { stacks: !self.no_stacks, max_stack: self.max_stack, ring: self.ring },
+            command: command.to_vec(),
+            duration: self.duration.map(Duration::from_nanos),
+            stdout_taken,
+        }
+    }
+
+    /// `file` is where the user will find the recording.
+    pub fn status<'a>(&self, plan: &Plan, file: Option<&'a Path>) -> impl Status + use<'a> {
+        Messages { quiet: self.quiet, has_command: !plan.command.is_empty(), file }
+    }
+}
+
+struct Messages<'a> {
+    quiet: bool,
+    has_command: bool,
+    file: Option<&'a Path>,
+}
+
+impl Status for Messages<'_> {
+    fn notice(&mut self, text: &str) {
+        if !self.quiet {
+            console::say(text);
+        }
+    }
+
+    fn progress(&mut self, progress: &Progress) {
+        if self.quiet {
+            return;
+        }
+        let lost = if progress.lost > 0 { format!(", {} lost", commas(progress.lost)) } else { String::new() };
+        let text = format!("kmem: {} s, {}, {}{lost}", progress.elapsed.as_secs(), counted(progress.events, "event"), size(progress.bytes));
+        match self.has_command {
+            true => console::progress_in_corner(&text),
+            false => console::progress(&format!("{text} (Ctrl-C stops)")),
+        }
+    }
+
+    fn finished(&mut self, progress: &Progress) {
+        console::clear_progress();
+        let Some(file) = self.file else { return };
+        if progress.lost > 0 {
+            console::warning(&format!("{} could not be recorded. Try larger rings (-m 64M), or --no-stacks.", counted(progress.lost, "event")));
+        }
+        let lost = if progress.lost == 0 { "none".to_owned() } else { commas(progress.lost) };
+        let name = if file == Path::new("-") { "standard output".to_owned() } else { file.display().to_string() };
+        self.notice(&format!("wrote {} to {name} ({}), {lost} lost", counted(progress.events, "event"), size(progress.bytes)));
+        if file.is_file() {
+            let input = if file == Path::new(DEFAULT_FILE) { String::new() } else { format!(" -i {}", quoted(&name)) };
+            self.notice(&format!("next: kmem stat{input} --live --caller"));
+        }
+    }
+
+    fn failed(&mut self, error: &Error) {
+        console::error(error);
+    }
+}
+
+fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|character| character.is_alphanumeric() || "/._-+".contains(character));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let to_stdout = matches!(arguments.output.to_str(), Some("-" | "/dev/stdout"));
+    if to_stdout && std::io::stdout().is_terminal() {
+        return Err(Error::usage("a recording is binary, and standard output is a terminal").hint("Redirect it to a file, or into a pipe."));
+    }
+    let plan = arguments.recording.plan(&arguments.command, to_stdout);
+    let mut status = arguments.recording.status(&plan, Some(&arguments.output));
+    Ok(capture::record(&plan, || Destination::create(&arguments.output), &mut status)?.exit_status)
+}

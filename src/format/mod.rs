@@ -1,0 +1,15 @@
+//! kmem's own file. `docs/file-format.md` is the specification.
+
+mod chunk;
+mod definitions;
+mod events;
+mod reader;
+mod wire;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub use chunk::is_kmem_file;
+pub use reader::Reader;
+pub use writer::Writer;

@@ -1,0 +1,157 @@
+//! Reads a kmem file from start to end, and goes on past damage.
+
+use super::chunk::{self, Found, MAJOR_VERSION, PREAMBLE_BYTES, kind};
+use super::wire::{Input, Unpacker};
+use super::{definitions, events};
+use crate::error::{Context, Error, Result};
+use crate::kernel::symbols::SymbolTable;
+use crate::limits;
+use crate::model::{Batch, Machine, Note, Source};
+use crate::units::commas;
+use crate::window::Window;
+use std::io::Read;
+
+pub struct Reader<R> {
+    window: Window<R>,
+    machine: Machine,
+    payload: Vec<u8>,
+    plain: Vec<u8>,
+    unpacker: Unpacker,
+    definitions: definitions::Decoder,
+    events: events::Decoder,
+    next_sequence: u32,
+    latest_time: u64,
+    first_damage: Option<u64>,
+    /// The damage may have taken events with it.
+    chunks_lost: bool,
+    ended: bool,
+}
+
+impl<R: Read> Reader<R> {
+    /// `symbols` names any frames that were recorded without a name.
+    pub fn open(reader: R, symbols: SymbolTable) -> Result<Self> {
+        let mut this = Reader {
+            window: Window::new(reader),
+            machine: Machine::default(),
+            payload: Vec::new(),
+            plain: Vec::new(),
+            unpacker: Unpacker::default(),
+            definitions: definitions::Decoder::default(),
+            events: events::Decoder::default(),
+            next_sequence: 0,
+            latest_time: 0,
+            first_damage: None,
+            chunks_lost: false,
+            ended: false,
+        };
+        this.definitions.symbols = symbols;
+        match chunk::read_preamble(this.window.peek(PREAMBLE_BYTES).context("cannot read")?) {
+            Some((MAJOR_VERSION, _)) => {}
+            Some((major, minor)) => return Err(too_new(format!("its format is version {major}.{minor}"))),
+            None => this.first_damage = Some(0),
+        }
+        this.window.consume(PREAMBLE_BYTES);
+        let described = this.next_chunk()? == Some(kind::MACHINE);
+        this.machine = described.then(|| this.json()).flatten().ok_or_else(|| {
+            Error::new("the start of the recording, which describes its kernel, is cut or damaged")
+                .hint("Nothing can be read without it: copy the file again, or record again.")
+        })?;
+        this.machine.check()?;
+        this.chunks_lost = false;
+        Ok(this)
+    }
+
+    /// The type of the next sound chunk, whose payload is then at hand.
+    fn next_chunk(&mut self) -> Result<Option<u8>> {
+        loop {
+            let position = self.window.position();
+            match chunk::next(&mut self.window, &mut self.payload).context("cannot read")? {
+                Found::Chunk(header) if !self.ended && header.sequence >= self.next_sequence => {
+                    if header.sequence > self.next_sequence {
+                        self.first_damage.get_or_insert(position);
+                        self.chunks_lost = true;
+                    }
+                    self.next_sequence = header.sequence.wrapping_add(1);
+                    return Ok(Some(header.kind));
+                }
+                Found::Chunk(_) | Found::Damage => drop(self.first_damage.get_or_insert(position)),
+                Found::Cut if self.ended => {
+                    self.first_damage.get_or_insert(position);
+                    return Ok(None);
+                }
+                Found::Cut | Found::Nothing => return Ok(None),
+            }
+        }
+    }
+
+    fn unpack(&mut self) -> Option<()> {
+        self.unpacker.block(&mut Input(&self.payload), limits::CHUNK_BYTES, &mut self.plain)
+    }
+
+    fn json<T: serde::de::DeserializeOwned>(&mut self) -> Option<T> {
+        self.unpack()?;
+        serde_json::from_slice(&self.plain).ok()
+    }
+
+    fn decode_events(&mut self, batch: &mut Batch) -> Option<()> {
+        self.events.decode(Input(&self.payload), &mut self.unpacker, &mut self.definitions, batch)?;
+        if let (Some(first), Some(last)) = (batch.events.first(), batch.events.last()) {
+            (first.time >= self.latest_time).then_some(())?;
+            self.latest_time = last.time;
+        }
+        Some(())
+    }
+
+    fn closing_notes(&self, notes: &mut Vec<Note>) {
+        if let Some(position) = self.first_damage {
+            notes.push(Note::incomplete(format!(
+                "The file is damaged, first at byte {}. This is what its sound parts hold.",
+                commas(position)
+            )));
+        }
+        if self.chunks_lost {
+            notes.push(Note::Lost { count: None });
+        }
+        if !self.ended {
+            notes.push(Note::incomplete(
+                "The recording is incomplete: it was cut short, or is still being written. This is what it holds so far.",
+            ));
+        }
+    }
+}
+
+impl<R: Read + Send> Source for Reader<R> {
+    fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
+        let position = self.window.position();
+        let chunk = self.next_chunk()?;
+        let decoded = match chunk {
+            Some(kind::EVENTS) => self.decode_events(batch),
+            Some(kind::DEFINITIONS) => self.unpack().and_then(|()| self.definitions.decode(Input(&self.plain))),
+            Some(kind::NOTES) => self.json().map(|notes| batch.notes = notes),
+            Some(kind::END) => {
+                self.ended = true;
+                Some(())
+            }
+            Some(kind::MACHINE | b'a'..=b'z') | None => Some(()),
+            Some(other) => return Err(too_new(format!("it has a chunk of the unknown type {other}"))),
+        };
+        if decoded.is_none() {
+            batch.clear();
+            self.first_damage.get_or_insert(position);
+            self.chunks_lost = true;
+        }
+        self.definitions.interner.hand_over(&mut batch.definitions);
+        if chunk.is_none() {
+            self.closing_notes(&mut batch.notes);
+        }
+        Ok(chunk.is_some())
+    }
+}
+
+fn too_new(reason: String) -> Error {
+    Error::new(format!("{reason}, and this kmem reads version {MAJOR_VERSION}")).hint("Install a newer kmem.")
+}

@@ -1,0 +1,150 @@
+//! Varints, strings and compressed blocks: what chunk payloads are made of.
+
+use crate::limits;
+use crate::model::{Context, Kind, MigrateType, Shape};
+
+/// Higher levels cost the recorder much and gain little: times, the bulk of a file, are noise.
+const ZSTD_LEVEL: i32 = 1;
+
+#[derive(Default)]
+pub struct Output(pub Vec<u8>);
+
+impl Output {
+    #[inline]
+    pub fn number(&mut self, number: impl Into<u64>) {
+        let mut number = number.into();
+        while number >= 0x80 {
+            self.0.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.0.push(number as u8);
+    }
+
+    pub fn length(&mut self, length: usize) {
+        self.number(length as u64);
+    }
+
+    /// The difference, folded so that small ones of either sign are short.
+    #[inline]
+    pub fn step(&mut self, from: u64, to: u64) {
+        let step = to.wrapping_sub(from) as i64;
+        self.number(((step << 1) ^ (step >> 63)) as u64);
+    }
+
+    pub fn optional(&mut self, number: Option<impl Into<u64>>) {
+        self.number(number.is_some());
+        number.into_iter().for_each(|number| self.number(number));
+    }
+
+    pub fn text(&mut self, text: Option<&str>) {
+        self.length(text.map_or(0, |text| text.len() + 1));
+        self.0.extend_from_slice(text.unwrap_or_default().as_bytes());
+    }
+
+    /// All of a shape but its site.
+    pub fn shape(&mut self, shape: &Shape) {
+        self.0.extend([shape.kind as u8, shape.order, shape.migrate as u8, shape.context as u8]);
+        self.number(shape.slab_bytes);
+    }
+}
+
+/// Every method returns `None` for data that is cut or malformed.
+#[derive(Clone, Default)]
+pub struct Input<'a>(pub &'a [u8]);
+
+impl<'a> Input<'a> {
+    #[inline(always)]
+    pub fn number(&mut self) -> Option<u64> {
+        let (&first, rest) = self.0.split_first()?;
+        self.0 = rest;
+        if first < 0x80 { Some(first.into()) } else { self.rest_of_number(first) }
+    }
+
+    fn rest_of_number(&mut self, first: u8) -> Option<u64> {
+        let (rest, mut number) = (self.0, u64::from(first & 0x7f));
+        for (index, &byte) in rest.iter().take(9).enumerate() {
+            number |= u64::from(byte & 0x7f) << (7 + 7 * index);
+            if byte < 0x80 {
+                self.0 = &rest[index + 1..];
+                return Some(number);
+            }
+        }
+        None
+    }
+
+    pub fn small<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        T::try_from(self.number()?).ok()
+    }
+
+    #[inline(always)]
+    pub fn step(&mut self, from: u64) -> Option<u64> {
+        let folded = self.number()?;
+        Some(from.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg()))
+    }
+
+    pub fn optional<T: TryFrom<u64>>(&mut self) -> Option<Option<T>> {
+        if self.number()? == 0 { Some(None) } else { self.small().map(Some) }
+    }
+
+    pub fn bytes(&mut self, length: usize) -> Option<&'a [u8]> {
+        let (taken, rest) = self.0.split_at_checked(length)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    pub fn text(&mut self) -> Option<Option<&'a str>> {
+        match self.small::<usize>()?.checked_sub(1) {
+            Some(length) => str::from_utf8(self.bytes(length)?).ok().map(Some),
+            None => Some(None),
+        }
+    }
+
+    pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> Option<T> {
+        choices.get(self.small::<usize>()?).copied()
+    }
+
+    pub fn shape(&mut self) -> Option<Shape> {
+        Some(Shape {
+            site: 0,
+            kind: self.one_of(&Kind::ALL)?,
+            order: self.small().filter(|&order| u64::from(order) <= limits::ORDER)?,
+            migrate: self.one_of(&MigrateType::ALL)?,
+            context: self.one_of(&Context::ALL)?,
+            slab_bytes: self.small()?,
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Packer(zstd::bulk::Compressor<'static>);
+
+impl Packer {
+    pub fn new() -> Packer {
+        Packer(zstd::bulk::Compressor::new(ZSTD_LEVEL).unwrap_or_default())
+    }
+
+    /// Appends a block: its plain length, its packed length (zero if stored plain), and its bytes.
+    pub fn block(&mut self, plain: &[u8], output: &mut Output) {
+        let packed = self.0.compress(plain).ok().filter(|packed| packed.len() < plain.len());
+        output.length(plain.len());
+        output.length(packed.as_ref().map_or(0, Vec::len));
+        output.0.extend_from_slice(packed.as_deref().unwrap_or(plain));
+    }
+}
+
+#[derive(Default)]
+pub struct Unpacker(zstd::bulk::Decompressor<'static>);
+
+impl Unpacker {
+    /// Replaces `plain` with the next block, which may hold up to `most` bytes.
+    pub fn block(&mut self, input: &mut Input, most: usize, plain: &mut Vec<u8>) -> Option<()> {
+        let length = input.small().filter(|&length| length <= most)?;
+        plain.clear();
+        plain.reserve(length);
+        match input.small()? {
+            0 => plain.extend_from_slice(input.bytes(length)?),
+            packed => drop(self.0.decompress_to_buffer(input.bytes(packed)?, plain).ok()?),
+        }
+        (plain.len() == length).then_some(())
+    }
+}

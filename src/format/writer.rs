@@ -1,0 +1,150 @@
+//! Batches in, the bytes of a file out. Where the bytes go is the caller's business.
+
+use super::chunk::{self, kind};
+use super::wire::{Output, Packer};
+use super::{definitions, events};
+use crate::model::{Batch, Event, Machine, Note, Task};
+use hashbrown::HashMap;
+
+/// Larger chunks compress only a little better, and fall out of a reader's cache.
+const CHUNK_EVENTS: usize = 32_768;
+/// A damaged or half-written chunk is lost whole, so chunks are kept small.
+const PAYLOAD_BYTES: usize = 250_000;
+
+pub struct Writer {
+    packer: Packer,
+    definitions: definitions::Encoder,
+    /// What has been pushed since the last flush. Its tasks are those of `task_numbers`.
+    pending: Batch,
+    task_numbers: HashMap<Task, u16>,
+    sequence: u32,
+    bytes: Vec<u8>,
+    events_written: u64,
+}
+
+impl Writer {
+    pub fn new(machine: &Machine) -> Writer {
+        let mut writer = Writer {
+            packer: Packer::new(),
+            definitions: definitions::Encoder::default(),
+            pending: Batch::default(),
+            task_numbers: HashMap::new(),
+            sequence: 0,
+            bytes: Vec::new(),
+            events_written: 0,
+        };
+        chunk::write_preamble(&mut writer.bytes);
+        // Nothing can be read without it, so there is a spare.
+        for _ in 0..2 {
+            writer.block(kind::MACHINE, &json(machine));
+        }
+        writer
+    }
+
+    /// Takes the batch's definitions and notes, and copies the rest.
+    pub fn push(&mut self, batch: &mut Batch) {
+        if self.pending.tasks.len() + batch.tasks.len() > Batch::CAPACITY
+            || self.pending.events.len() + batch.events.len() > CHUNK_EVENTS
+        {
+            self.flush();
+        }
+        let pending = &mut self.pending;
+        pending.definitions.append(&mut batch.definitions);
+        pending.notes.append(&mut batch.notes);
+        let number = |task: &Task| {
+            *self.task_numbers.entry_ref(task).or_insert_with(|| {
+                pending.tasks.push(task.clone());
+                (pending.tasks.len() - 1) as u16
+            })
+        };
+        let numbers: Vec<u16> = batch.tasks.iter().map(number).collect();
+        let renumbered = |event: &Event| Event { task: numbers[usize::from(event.task)], ..*event };
+        pending.events.extend(batch.events.iter().map(renumbered));
+    }
+
+    /// Encodes all that was pushed. Definitions go first, so any prefix of a file can be read.
+    pub fn flush(&mut self) {
+        let mut pending = std::mem::take(&mut self.pending);
+        for block in self.definitions.encode(&pending.definitions) {
+            self.block(kind::DEFINITIONS, &block.0);
+        }
+        self.notes(&pending.notes);
+        self.events(&pending.tasks, &pending.events);
+        pending.clear();
+        self.pending = pending;
+        self.task_numbers.clear();
+    }
+
+    /// Flushes, and marks the file as whole.
+    pub fn finish(&mut self) {
+        self.flush();
+        self.chunk(kind::END, &[]);
+    }
+
+    /// The bytes encoded since the last call: always whole chunks.
+    pub fn take_bytes(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
+    }
+
+    pub fn events_written(&self) -> u64 {
+        self.events_written
+    }
+
+    fn notes(&mut self, notes: &[Note]) {
+        if notes.is_empty() {
+            return;
+        }
+        let text = json(&notes);
+        if text.len() > PAYLOAD_BYTES && notes.len() > 1 {
+            return notes.chunks(notes.len().div_ceil(2)).for_each(|half| self.notes(half));
+        }
+        self.block(kind::NOTES, &text);
+    }
+
+    fn events(&mut self, tasks: &[Task], events: &[Event]) {
+        if tasks.is_empty() {
+            return;
+        }
+        let payload = events::encode(tasks, events, &mut self.packer);
+        if payload.0.len() <= PAYLOAD_BYTES || tasks.len().max(events.len()) == 1 {
+            self.events_written += events.len() as u64;
+            return self.chunk(kind::EVENTS, &payload.0);
+        }
+        let (used, idle, events) = without_idle_tasks(tasks, events);
+        idle.chunks(idle.len().div_ceil(2).max(1)).for_each(|half| self.events(half, &[]));
+        for half in events.chunks(events.len().div_ceil(2).max(1)) {
+            let (used, _, half) = without_idle_tasks(&used, half);
+            self.events(&used, &half);
+        }
+    }
+
+    fn block(&mut self, kind: u8, plain: &[u8]) {
+        let mut payload = Output::default();
+        self.packer.block(plain, &mut payload);
+        self.chunk(kind, &payload.0);
+    }
+
+    fn chunk(&mut self, kind: u8, payload: &[u8]) {
+        chunk::write(kind, self.sequence, payload, &mut self.bytes);
+        self.sequence = self.sequence.wrapping_add(1);
+    }
+}
+
+/// The tasks that have events, the others, and the events renumbered to match the former.
+fn without_idle_tasks(tasks: &[Task], events: &[Event]) -> (Vec<Task>, Vec<Task>, Vec<Event>) {
+    let (mut used, mut numbers) = (Vec::new(), vec![None; tasks.len()]);
+    let renumbered = |event: &Event| {
+        let task = *numbers[usize::from(event.task)].get_or_insert_with(|| {
+            used.push(tasks[usize::from(event.task)].clone());
+            (used.len() - 1) as u16
+        });
+        Event { task, ..*event }
+    };
+    let events = events.iter().map(renumbered).collect();
+    let idle = tasks.iter().zip(numbers).filter(|(_, number)| number.is_none()).map(|(task, _)| task.clone());
+    (used, idle.collect(), events)
+}
+
+fn json(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("the model has only string keys")
+}

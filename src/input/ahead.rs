@@ -1,0 +1,48 @@
+//! Decodes on a thread of its own, a few batches ahead of the analysis.
+
+use crate::error::{Context, Error, Result};
+use crate::model::{Batch, Machine, Source};
+use std::sync::mpsc::{self, Receiver, Sender};
+
+const BATCHES_AHEAD: usize = 3;
+
+pub struct ReadAhead {
+    machine: Machine,
+    filled: Receiver<Result<(Batch, bool)>>,
+    /// Batches go back to be filled again, so that reading allocates nothing.
+    spent: Sender<Batch>,
+}
+
+impl ReadAhead {
+    /// Errors are said to be about `name`.
+    pub fn start(mut source: Box<dyn Source>, name: String) -> Result<ReadAhead> {
+        let machine = source.machine().clone();
+        let (to_analysis, filled) = mpsc::sync_channel(BATCHES_AHEAD);
+        let (spent, from_analysis) = mpsc::channel::<Batch>();
+        let read = move || {
+            loop {
+                let mut batch = from_analysis.try_recv().unwrap_or_default();
+                let more = source.fill(&mut batch).map_err(|error| error.within(&name));
+                let go_on = matches!(more, Ok(true));
+                if to_analysis.send(more.map(|more| (batch, more))).is_err() || !go_on {
+                    return;
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(read).context("cannot start a thread")?;
+        Ok(ReadAhead { machine, filled, spent })
+    }
+}
+
+impl Source for ReadAhead {
+    fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
+        let (filled, more) = self.filled.recv().map_err(|_| Error::new("the thread that reads the input has died"))??;
+        // After the last batch there is nobody to take it.
+        let _ = self.spent.send(std::mem::replace(batch, filled));
+        Ok(more)
+    }
+}

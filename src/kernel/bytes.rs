@@ -1,0 +1,66 @@
+//! Checked reading of binary data in either byte order.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Endian {
+    Little,
+    Big,
+}
+
+macro_rules! readers {
+    ($($int:ident),*) => {
+        impl Endian {$(
+            #[inline]
+            pub fn $int(self, bytes: &[u8], at: usize) -> Option<$int> {
+                let raw = *bytes.get(at..)?.first_chunk()?;
+                Some(match self {
+                    Endian::Little => $int::from_le_bytes(raw),
+                    Endian::Big => $int::from_be_bytes(raw),
+                })
+            }
+        )*}
+
+        impl Cursor<'_> {$(
+            #[inline]
+            pub fn $int(&mut self) -> Option<$int> {
+                self.endian.$int(self.take(size_of::<$int>())?, 0)
+            }
+        )*}
+    };
+}
+
+readers!(u8, u16, u32, u64);
+
+impl Endian {
+    pub const NATIVE: Endian = if cfg!(target_endian = "big") { Endian::Big } else { Endian::Little };
+
+    #[inline]
+    pub fn uint(self, bytes: &[u8], at: usize, width: usize) -> Option<u64> {
+        match width {
+            8 => self.u64(bytes, at),
+            4 => self.u32(bytes, at).map(u64::from),
+            2 => self.u16(bytes, at).map(u64::from),
+            1 => self.u8(bytes, at).map(u64::from),
+            _ => None,
+        }
+    }
+}
+
+/// Every method returns `None` at the end of the data.
+#[derive(Debug, Clone)]
+pub struct Cursor<'a> {
+    pub rest: &'a [u8],
+    pub endian: Endian,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(rest: &'a [u8], endian: Endian) -> Self {
+        Cursor { rest, endian }
+    }
+
+    #[inline]
+    pub fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        let (taken, rest) = self.rest.split_at_checked(length)?;
+        self.rest = rest;
+        Some(taken)
+    }
+}

@@ -1,0 +1,198 @@
+//! What kernel functions are, by name. A `*` at either end of a pattern matches any text.
+
+/// The tracer's own frames.
+const TRACING: &[&str] = &[
+    "perf_trace_*",
+    "do_perf_trace_*",
+    "trace_event_raw_event_*",
+    "do_trace_event_raw_event_*",
+    "__traceiter_*",
+    "trace_mm_page_*",
+    "trace_kmalloc*",
+    "trace_kmem_cache_*",
+    "trace_event_buffer_commit",
+    "trace_buffer_unlock_commit*",
+    "__ftrace_trace_stack",
+    "__trace_stack",
+    "stacktrace_trigger",
+    "stacktrace_count_trigger",
+    "event_triggers_post_call",
+    "stack_trace_save",
+    "ftrace_raw_event_*",
+];
+
+/// Look-alikes such as `alloc_page_buffers` and `folio_alloc_swap` are real callers.
+const PAGE_ALLOCATOR: &[&str] = &[
+    "__alloc_pages*",
+    "__alloc_frozen_pages*",
+    "alloc_frozen_pages*",
+    "alloc_pages",
+    "alloc_pages_current",
+    "alloc_pages_vma",
+    "alloc_pages_mpol",
+    "alloc_pages_node",
+    "alloc_pages_nolock",
+    "alloc_pages_bulk*",
+    "alloc_pages_exact*",
+    "alloc_pages_preferred_many",
+    "alloc_page_interleave",
+    "try_alloc_pages",
+    "__folio_alloc",
+    "__folio_alloc_node",
+    "folio_alloc",
+    "folio_alloc_mpol",
+    "vma_alloc_folio",
+    "vma_alloc_zeroed_movable_folio",
+    "alloc_zeroed_user_highpage_movable",
+    "filemap_alloc_folio",
+    "__page_cache_alloc",
+    "__get_free_pages",
+    "get_free_pages",
+    "get_zeroed_page",
+    "get_page_from_freelist",
+    "rmqueue*",
+    "__rmqueue*",
+    "buffered_rmqueue",
+    "steal_suitable_fallback",
+    "try_to_claim_block",
+    "try_to_steal_block",
+];
+
+/// `kmalloc` and `vmalloc`, which hand a large request straight to the page allocator.
+const OBJECT_ALLOCATOR: &[&str] = &[
+    "kmalloc",
+    "kmalloc_order*",
+    "kmalloc_large*",
+    "kmalloc_trace",
+    "kmalloc_node*",
+    "kmalloc_nolock",
+    "__kmalloc*",
+    "___kmalloc*",
+    "__do_kmalloc*",
+    "kmem_cache_alloc*",
+    "__kmem_cache_alloc*",
+    "krealloc*",
+    "__do_krealloc",
+    "kvmalloc*",
+    "__kvmalloc*",
+    "kvrealloc*",
+    "__vmalloc*",
+    "vmalloc",
+    "vmalloc_node",
+    "vmalloc_user*",
+    "vmalloc_huge*",
+    "vmalloc_32*",
+    "vmalloc_array",
+    "vmalloc_no_huge",
+    "vzalloc*",
+    "vcalloc",
+    "__vcalloc",
+    "vrealloc*",
+    "vm_area_alloc_pages",
+];
+
+const SLAB_REFILL: &[&str] = &[
+    "alloc_slab_page",
+    "allocate_slab",
+    "new_slab",
+    "new_slab_objects",
+    "___slab_alloc",
+    "__slab_alloc",
+    "refill_objects",
+    "__refill_objects*",
+    "__pcs_replace_empty_main",
+    "kmem_getpages",
+    "cache_grow*",
+    "cache_alloc_refill",
+    "slob_new_pages",
+];
+
+/// Frames at the bottom of a stack that only say how the kernel was entered.
+const ENTRY: &[&str] = &[
+    "entry_SYS*",
+    "entry_INT80*",
+    "do_syscall_*",
+    "x64_sys_call",
+    "ia32_sys_call",
+    "*do_fast_syscall_32",
+    "do_SYSENTER_32",
+    "do_int80_*",
+    "sysenter_past_esp",
+    "tracesys*",
+    "asm_*",
+    "exc_page_fault",
+    "page_fault",
+    "async_page_fault",
+    "handle_exception*",
+    "__irqentry_text_*",
+    "__entry_text_*",
+    "ret_from_*",
+    "__ret_from_fork",
+    "kthread",
+    "common_startup_64",
+    "secondary_startup_64*",
+    "el0t_*",
+    "el0_*",
+    "do_el0_svc*",
+    "invoke_syscall",
+    "system_call*",
+    "data_access_common*",
+    "instruction_access_common*",
+    "start_kernel_thread",
+    "__do_syscall",
+    "pgm_check_handler",
+    "__do_pgm_check",
+    "do_trap_ecall_u",
+];
+
+/// Frames below one of these belong to whatever was interrupted.
+const INTERRUPT_ENTRY: &[&str] = &[
+    "handle_softirqs",
+    "__do_softirq",
+    "__softirqentry_text_start",
+    "__handle_irq_event_percpu",
+    "handle_irq_event*",
+    "*common_interrupt",
+    "__sysvec_*",
+    "sysvec_*",
+    "asm_sysvec_*",
+    "*apic_timer_interrupt",
+    "do_IRQ",
+    "exc_nmi",
+    "gic_handle_irq",
+    "el1_interrupt",
+    "timer_interrupt",
+    "do_io_irq",
+    "do_ext_irq",
+];
+
+pub fn matches_any(patterns: &[&str], name: &str) -> bool {
+    patterns.iter().any(|pattern| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(inner), Some(_)) => name.contains(inner.trim_end_matches('*')),
+        (Some(suffix), None) => name.ends_with(suffix),
+        (None, Some(prefix)) => name.starts_with(prefix),
+        (None, None) => name == *pattern,
+    })
+}
+
+/// A symbol as its source spells it: without `.isra.0` and the like, or `_noprof`.
+pub fn bare(symbol: &str) -> &str {
+    let name = symbol.trim_start_matches('.').split(['.', '$']).next().filter(|name| !name.is_empty());
+    name.map_or(symbol, |name| name.strip_suffix("_noprof").unwrap_or(name))
+}
+
+pub fn is_allocator(name: &str) -> bool {
+    [TRACING, PAGE_ALLOCATOR, OBJECT_ALLOCATOR].iter().any(|patterns| matches_any(patterns, name))
+}
+
+pub fn is_slab_refill(name: &str) -> bool {
+    matches_any(SLAB_REFILL, name)
+}
+
+pub fn is_entry(name: &str) -> bool {
+    matches_any(ENTRY, name)
+}
+
+pub fn is_interrupt_entry(name: &str) -> bool {
+    matches_any(INTERRUPT_ENTRY, name)
+}

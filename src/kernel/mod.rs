@@ -1,0 +1,11 @@
+//! Safe parsers for what the kernel writes, and what its function names mean.
+
+pub mod bytes;
+pub mod expr;
+pub mod format;
+pub mod functions;
+pub mod gfp;
+pub mod perf_record;
+pub mod procfs;
+pub mod symbols;
+pub mod tracepoints;

@@ -1,0 +1,185 @@
+//! The records of a perf ring, which are also those of perf.data.
+
+use super::bytes::{Cursor, Endian};
+
+pub const HEADER_BYTES: usize = 8;
+
+/// Record types.
+pub mod record {
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const EXIT: u32 = 4;
+    pub const FORK: u32 = 7;
+    pub const SAMPLE: u32 = 9;
+    pub const CGROUP: u32 = 19;
+}
+
+/// Bits of `sample_type`.
+pub mod sample {
+    pub const IP: u64 = 1 << 0;
+    pub const TID: u64 = 1 << 1;
+    pub const TIME: u64 = 1 << 2;
+    pub const ADDR: u64 = 1 << 3;
+    pub const READ: u64 = 1 << 4;
+    pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
+    pub const CPU: u64 = 1 << 7;
+    pub const PERIOD: u64 = 1 << 8;
+    pub const STREAM_ID: u64 = 1 << 9;
+    pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
+    pub const WEIGHT: u64 = 1 << 14;
+    pub const DATA_SRC: u64 = 1 << 15;
+    pub const IDENTIFIER: u64 = 1 << 16;
+    pub const TRANSACTION: u64 = 1 << 17;
+    pub const REGS_INTR: u64 = 1 << 18;
+    pub const PHYS_ADDR: u64 = 1 << 19;
+    pub const CGROUP: u64 = 1 << 21;
+    pub const WEIGHT_STRUCT: u64 = 1 << 24;
+}
+
+const KERNEL_CONTEXT: u64 = -128i64 as u64;
+const FIRST_CONTEXT_MARKER: u64 = -4095i64 as u64;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Record<'a> {
+    pub kind: u32,
+    pub misc: u16,
+    pub body: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// The length that a record's header claims, if the header is whole.
+    #[inline]
+    pub fn length(bytes: &[u8], endian: Endian) -> Option<usize> {
+        endian.u16(bytes, 6).map(usize::from)
+    }
+
+    /// The first record of `bytes`, if it is whole and no shorter than its header.
+    #[inline]
+    pub fn first(bytes: &'a [u8], endian: Endian) -> Option<Record<'a>> {
+        let body = bytes.get(HEADER_BYTES..Record::length(bytes, endian)?)?;
+        Some(Record { kind: endian.u32(bytes, 0)?, misc: endian.u16(bytes, 4)?, body })
+    }
+}
+
+/// The part of an event's attributes that shapes its records.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Attributes {
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub user_registers: u64,
+    pub interrupt_registers: u64,
+    /// Records other than samples end in a time and an id.
+    pub has_trailer: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Sample<'a> {
+    /// Process and thread.
+    pub task: Option<(u32, u32)>,
+    pub time: u64,
+    pub cpu: Option<u32>,
+    /// The kernel's return addresses, eight bytes each.
+    pub stack: &'a [u8],
+    pub raw: &'a [u8],
+    pub cgroup: u64,
+}
+
+impl Attributes {
+    #[inline]
+    fn has(&self, bit: u64) -> bool {
+        self.sample_type & bit != 0
+    }
+
+    /// The bytes taken by those of the eight-byte `fields` that are present.
+    #[inline]
+    fn width(&self, fields: u64) -> usize {
+        8 * (self.sample_type & fields).count_ones() as usize
+    }
+
+    #[inline]
+    pub fn sample<'a>(&self, body: &'a [u8], endian: Endian) -> Option<Sample<'a>> {
+        let mut cursor = Cursor::new(body, endian);
+        let mut parsed = Sample::default();
+        cursor.take(self.width(sample::IDENTIFIER | sample::IP))?;
+        if self.has(sample::TID) {
+            parsed.task = Some((cursor.u32()?, cursor.u32()?));
+        }
+        if self.has(sample::TIME) {
+            parsed.time = cursor.u64()?;
+        }
+        cursor.take(self.width(sample::ADDR | sample::ID | sample::STREAM_ID))?;
+        if self.has(sample::CPU) {
+            parsed.cpu = endian.u32(cursor.take(8)?, 0);
+        }
+        cursor.take(self.width(sample::PERIOD))?;
+        if self.has(sample::READ) {
+            self.skip_counts(&mut cursor)?;
+        }
+        if self.has(sample::CALLCHAIN) {
+            parsed.stack = kernel_part(counted(&mut cursor, 8)?, endian);
+        }
+        if self.has(sample::RAW) {
+            let length = cursor.u32()?;
+            parsed.raw = cursor.take(length as usize)?;
+        }
+        if self.has(sample::CGROUP) {
+            parsed.cgroup = self.cgroup(cursor).unwrap_or(0);
+        }
+        Some(parsed)
+    }
+
+    fn skip_counts(&self, cursor: &mut Cursor) -> Option<()> {
+        let times = 8 * (self.read_format & 0b11).count_ones() as usize;
+        let value = 8 + 8 * (self.read_format & 0b1_0100).count_ones() as usize;
+        let values = if self.read_format & 0b1000 != 0 { usize::try_from(cursor.u64()?).ok()? } else { 1 };
+        cursor.take(values.checked_mul(value)?.checked_add(times)?).map(drop)
+    }
+
+    /// Skips all that may lie between the payload and the cgroup id.
+    fn cgroup(&self, mut cursor: Cursor) -> Option<u64> {
+        let skip_registers = |cursor: &mut Cursor, bit, mask: u64| {
+            let saved = self.has(bit) && cursor.u64()? != 0;
+            cursor.take(usize::from(saved) * 8 * mask.count_ones() as usize).map(drop)
+        };
+        if self.has(sample::BRANCH_STACK) {
+            // The kernel offers no branch stacks for tracepoints.
+            return None;
+        }
+        skip_registers(&mut cursor, sample::REGS_USER, self.user_registers)?;
+        if self.has(sample::STACK_USER) && !counted(&mut cursor, 1)?.is_empty() {
+            cursor.u64()?;
+        }
+        cursor.take(self.width(sample::WEIGHT | sample::WEIGHT_STRUCT | sample::DATA_SRC | sample::TRANSACTION))?;
+        skip_registers(&mut cursor, sample::REGS_INTR, self.interrupt_registers)?;
+        cursor.take(self.width(sample::PHYS_ADDR))?;
+        cursor.u64()
+    }
+
+    /// The time at the end of a record that is not a sample, or zero.
+    pub fn trailer_time(&self, body: &[u8], endian: Endian) -> u64 {
+        let from_end = self.width(sample::TIME | sample::ID | sample::STREAM_ID | sample::CPU | sample::IDENTIFIER);
+        let at = body.len().checked_sub(from_end).filter(|_| self.has_trailer && self.has(sample::TIME));
+        at.and_then(|at| endian.u64(body, at)).unwrap_or(0)
+    }
+}
+
+#[inline]
+fn counted<'a>(cursor: &mut Cursor<'a>, item_bytes: usize) -> Option<&'a [u8]> {
+    let count = usize::try_from(cursor.u64()?).ok()?;
+    cursor.take(count.checked_mul(item_bytes)?)
+}
+
+/// The addresses between the kernel's context marker and the next one.
+#[inline]
+fn kernel_part(chain: &[u8], endian: Endian) -> &[u8] {
+    if endian.u64(chain, 0) != Some(KERNEL_CONTEXT) {
+        return &[];
+    }
+    let chain = &chain[8..];
+    let is_marker = |entry: &[u8]| endian.u64(entry, 0) >= Some(FIRST_CONTEXT_MARKER);
+    &chain[..chain.chunks_exact(8).position(is_marker).map_or(chain.len(), |entries| entries * 8)]
+}

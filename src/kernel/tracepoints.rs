@@ -1,0 +1,229 @@
+//! Reads the kmem tracepoints' payloads, by the layouts in their format files.
+
+use super::bytes::Endian;
+use super::expr;
+use super::format::{Field, Format};
+use super::gfp::GfpNames;
+use crate::error::{Error, Result};
+use crate::model::{Context, Kind, Machine};
+
+/// The tracepoints that kmem understands, each with the kind of its successful events.
+pub const TRACEPOINTS: [(&str, Kind); 9] = [
+    ("mm_page_alloc", Kind::PageAlloc),
+    ("mm_page_free", Kind::PageFree),
+    ("mm_page_alloc_extfrag", Kind::Fallback),
+    ("kmalloc", Kind::SlabAlloc),
+    ("kmalloc_node", Kind::SlabAlloc),
+    ("kmem_cache_alloc", Kind::SlabAlloc),
+    ("kmem_cache_alloc_node", Kind::SlabAlloc),
+    ("kfree", Kind::SlabFree),
+    ("kmem_cache_free", Kind::SlabFree),
+];
+
+/// Pointers up to this are null or the kernel's zero-size pointer.
+pub const ZERO_SIZE_POINTER: u64 = 16;
+
+pub fn kind_of(event_name: &str) -> Option<Kind> {
+    TRACEPOINTS.iter().find(|(name, _)| *name == event_name).map(|(_, kind)| *kind)
+}
+
+/// An event's arguments in the kernel's own numbering.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Request {
+    pub kind: Kind,
+    pub context: Context,
+    /// From `kmalloc` rather than from a named cache.
+    pub kmalloc: bool,
+    pub claimed: bool,
+    pub order: u32,
+    pub migrate: u8,
+    pub fallback_migrate: u8,
+    pub fallback_order: u8,
+    pub gfp: u64,
+    pub call_site: u64,
+    pub requested_bytes: u32,
+    pub slab_bytes: u32,
+    pub node: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Payload<'a> {
+    pub request: Request,
+    pub address: u64,
+    pub tid: u32,
+    pub cache: &'a [u8],
+}
+
+pub enum Decoded<'a> {
+    Event(Payload<'a>),
+    /// Another tracepoint's event, or a free of nothing.
+    Ignored,
+    TooShort,
+}
+
+#[derive(Debug, Clone)]
+struct Layout {
+    id: u16,
+    kind: Kind,
+    kmalloc: bool,
+    address: Field,
+    /// What `address` holds when an allocation failed.
+    failure: u64,
+    order: Option<Field>,
+    migrate: Option<Field>,
+    gfp: Option<Field>,
+    fallback_order: Option<Field>,
+    fallback_migrate: Option<Field>,
+    claimed: Option<Field>,
+    call_site: Option<Field>,
+    requested_bytes: Option<Field>,
+    slab_bytes: Option<Field>,
+    node: Option<Field>,
+    cache: Option<Field>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Tracepoints {
+    endian: Endian,
+    layouts: Vec<Layout>,
+    pub gfp_names: GfpNames,
+}
+
+/// The id, context and thread id with which every event begins.
+#[inline]
+pub fn common_fields(event: &[u8], endian: Endian) -> Option<(u16, Context, u32)> {
+    let context = match endian.u8(event, 2)? {
+        flags if flags & 0x40 != 0 => Context::Nmi,
+        flags if flags & 0x08 != 0 => Context::HardIrq,
+        flags if flags & 0x10 != 0 => Context::SoftIrq,
+        _ => Context::Task,
+    };
+    Some((endian.u16(event, 0)?, context, endian.u32(event, 4)?))
+}
+
+impl Tracepoints {
+    /// Takes the kmem formats among `formats`, and tells `machine` what they reveal.
+    pub fn new<'a>(formats: impl IntoIterator<Item = &'a str>, endian: Endian, machine: &mut Machine) -> Result<Self> {
+        let mut tracepoints = Tracepoints { endian, layouts: Vec::new(), gfp_names: GfpNames::default() };
+        for text in formats {
+            let format = Format::parse(text);
+            let Some(kind) = kind_of(&format.name) else { continue };
+            tracepoints.layouts.push(Layout::new(&format, kind)?);
+            if kind == Kind::PageAlloc || (kind == Kind::SlabAlloc && !machine.formats.contains_key("mm_page_alloc")) {
+                tracepoints.gfp_names = GfpNames::from_print_format(&format.print);
+            }
+            if matches!(kind, Kind::PageAlloc | Kind::PageFree) {
+                machine.page_pointers = format.field("pfn").is_none();
+            }
+            if kind == Kind::Fallback && machine.pageblock_order.is_none() {
+                machine.pageblock_order = pageblock_order(&format);
+            }
+            machine.formats.insert(format.name, text.to_owned());
+        }
+        Ok(tracepoints)
+    }
+
+    /// Whether migrate type 1 is Reclaimable. The release that swapped it with Movable, 4.4, also
+    /// gave `GFP_KERNEL` another value.
+    pub fn has_old_numbering(&self) -> bool {
+        self.gfp_names.mask("GFP_KERNEL") == Some(0xd0)
+    }
+
+    #[inline]
+    pub fn decode<'a>(&self, event: &'a [u8]) -> Decoded<'a> {
+        let Some((id, context, tid)) = common_fields(event, self.endian) else {
+            return Decoded::TooShort;
+        };
+        let Some(layout) = self.layouts.iter().find(|layout| layout.id == id) else {
+            return Decoded::Ignored;
+        };
+        match layout.read(event, self.endian, context, tid) {
+            Some(free) if layout.kind == Kind::SlabFree && free.address <= ZERO_SIZE_POINTER => Decoded::Ignored,
+            Some(payload) => Decoded::Event(payload),
+            None => Decoded::TooShort,
+        }
+    }
+}
+
+impl Layout {
+    fn new(format: &Format, kind: Kind) -> Result<Layout> {
+        let any = |names: &[&str]| names.iter().find_map(|name| format.field(name));
+        let required = |names: &[&str]| {
+            any(names).filter(|field| matches!(field.size, 1 | 2 | 4 | 8)).ok_or_else(|| {
+                Error::new(format!("the format of {} has no usable field `{}`", format.name, names[0]))
+                    .hint("The format is damaged, or this kernel changed the event in a way that kmem does not know.")
+            })
+        };
+        let address = match kind {
+            Kind::SlabAlloc => required(&["bytes_alloc"]).and(required(&["ptr"]))?,
+            Kind::SlabFree => required(&["ptr"])?,
+            _ => required(&["order", "alloc_order"]).and(required(&["pfn", "page"]))?,
+        };
+        Ok(Layout {
+            id: format.id,
+            kind,
+            kmalloc: format.name.starts_with("kmalloc"),
+            address,
+            failure: if format.field("pfn").is_some() { address.all_ones() } else { 0 },
+            order: any(&["order", "alloc_order"]),
+            migrate: any(&["migratetype", "alloc_migratetype"]),
+            gfp: any(&["gfp_flags"]),
+            fallback_order: any(&["fallback_order"]),
+            fallback_migrate: any(&["fallback_migratetype"]),
+            claimed: any(&["change_ownership"]),
+            call_site: any(&["call_site"]),
+            requested_bytes: any(&["bytes_req"]),
+            slab_bytes: any(&["bytes_alloc"]),
+            node: any(&["node"]),
+            cache: any(&["name"]),
+        })
+    }
+
+    #[inline]
+    fn read<'a>(&self, event: &'a [u8], endian: Endian, context: Context, tid: u32) -> Option<Payload<'a>> {
+        let number = |field: Option<Field>| field.map_or(Some(0), |field| field.read(event, endian));
+        let small = |field| number(field).map(|value| u8::try_from(value).unwrap_or(u8::MAX));
+        let medium = |field| number(field).map(|value| u32::try_from(value).unwrap_or(u32::MAX));
+        let mut request = Request { kind: self.kind, context, kmalloc: self.kmalloc, ..Request::default() };
+        let mut address = self.address.read(event, endian)?;
+        let mut cache: &[u8] = &[];
+        match self.kind {
+            Kind::PageFree => request.order = medium(self.order)?,
+            Kind::PageAlloc => {
+                request.order = medium(self.order)?;
+                request.migrate = small(self.migrate)?;
+                request.gfp = number(self.gfp)?;
+                if address == self.failure {
+                    (request.kind, address) = (Kind::PageFailure, 0);
+                }
+            }
+            Kind::Fallback => {
+                request.order = medium(self.order)?;
+                request.migrate = small(self.migrate)?;
+                request.fallback_order = small(self.fallback_order)?;
+                request.fallback_migrate = small(self.fallback_migrate)?;
+                request.claimed = number(self.claimed)? != 0;
+            }
+            _ => {
+                request.call_site = number(self.call_site)?;
+                request.gfp = number(self.gfp)?;
+                request.requested_bytes = medium(self.requested_bytes)?;
+                request.slab_bytes = medium(self.slab_bytes)?;
+                request.node = self.node.and(medium(self.node)).filter(|&node| node != u32::MAX);
+                cache = self.cache.and_then(|field| field.text(event, endian)).unwrap_or_default();
+                if self.kind == Kind::SlabAlloc && address == 0 {
+                    request.kind = Kind::SlabFailure;
+                }
+            }
+        }
+        Some(Payload { request, address, tid, cache })
+    }
+}
+
+/// The pageblock order is no field, but most kernels print it as a constant.
+fn pageblock_order(extfrag: &Format) -> Option<u8> {
+    let arguments = expr::arguments(&extfrag.print);
+    let position = arguments[0].split_once("pageblock_order=")?.0.matches('%').count();
+    let order = expr::evaluate(arguments.get(position + 1)?, |_| None)?;
+    u8::try_from(order).ok().filter(|&order| u64::from(order) <= crate::limits::ORDER)
+}

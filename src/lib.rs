@@ -1,0 +1,25 @@
+//! kmem tells where the Linux kernel's memory went.
+//!
+//! The `kmem` program is [`run`]. `docs/architecture.md` has the map of the modules.
+
+#![deny(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks)]
+
+mod analysis;
+mod capture;
+mod cli;
+mod error;
+mod format;
+mod input;
+mod kernel;
+mod key;
+mod limits;
+mod model;
+mod render;
+mod report;
+mod stream;
+mod sys;
+mod units;
+mod view;
+mod window;
+
+pub use cli::run;

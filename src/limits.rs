@@ -1,0 +1,19 @@
+//! Bounds on what an input may claim. Each is well above real use; `docs/limits.md` lists them.
+
+use crate::error::Error;
+use std::fmt::Display;
+
+/// The largest real block is a 16 GiB huge page of 4 KiB frames: order 22.
+pub const ORDER: u64 = 24;
+pub const CPUS: u64 = 16_384;
+pub const STACK_DEPTH: usize = 8_192;
+pub const PAGE_SIZE: u64 = 1 << 20;
+/// One chunk or section, after decompression.
+pub const CHUNK_BYTES: usize = 64 << 20;
+pub const EXPRESSION_NESTING: usize = 200;
+
+/// The refusal for an input that passes one of the limits.
+pub fn exceeded(what: &str, found: impl Display, limit: impl Display) -> Error {
+    Error::new(format!("{what} is {found}, and kmem's limit is {limit}"))
+        .hint("No kernel or recorder writes that, so the input is probably damaged: record it again.")
+}

@@ -1,0 +1,36 @@
+//! The unit in which every source delivers a recording.
+
+use super::{Catalog, Event, Machine, Note, Task};
+use crate::error::Result;
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// Continues the definitions of earlier batches.
+    pub definitions: Catalog,
+    /// Tasks belong to a batch and not to the catalog, so that short-lived ones leave nothing behind.
+    pub tasks: Vec<Task>,
+    /// In time order.
+    pub events: Vec<Event>,
+    /// A note arrives no later than the first event after its time.
+    pub notes: Vec<Note>,
+}
+
+impl Batch {
+    /// The most events, and the most tasks, in one batch.
+    pub const CAPACITY: usize = u16::MAX as usize;
+
+    pub fn clear(&mut self) {
+        self.definitions = Catalog::default();
+        self.tasks.clear();
+        self.events.clear();
+        self.notes.clear();
+    }
+}
+
+/// A file, or the running kernel.
+pub trait Source: Send {
+    fn machine(&self) -> &Machine;
+
+    /// Fills an empty batch, perhaps with nothing. Returns false if that batch is the last.
+    fn fill(&mut self, batch: &mut Batch) -> Result<bool>;
+}

@@ -1,0 +1,93 @@
+//! What is known about a recording before its first event.
+
+use super::{Kind, Layer};
+use crate::error::{Error, Result};
+use crate::limits;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// The field names are stored in files.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    /// The program that recorded.
+    pub recorder: String,
+    pub host: Option<String>,
+    pub kernel: Option<String>,
+    pub arch: Option<String>,
+    pub boot_id: Option<String>,
+    pub cpus: Option<u32>,
+    pub page_size: u64,
+    pub pageblock_order: Option<u8>,
+    pub zones: Vec<Zone>,
+    pub command: Vec<String>,
+    pub clock: Option<String>,
+    /// When recording began, on the trace's clock.
+    pub start_time: Option<u64>,
+    /// The same moment in nanoseconds since 1970.
+    pub start_unix_time: Option<u64>,
+    /// One frame in two to this power was followed.
+    pub sample_shift: u8,
+    /// Page events carry `struct page` pointers instead of frame numbers.
+    pub page_pointers: bool,
+    pub holds: Holds,
+    /// Each tracepoint's format file, by event name.
+    pub formats: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holds {
+    pub pages: bool,
+    pub slab: bool,
+    pub fallbacks: bool,
+    pub stacks: bool,
+    pub cgroups: bool,
+    pub workload: bool,
+}
+
+impl Holds {
+    pub fn include(&mut self, kind: Kind, with_stack: bool) {
+        self.pages |= kind.layer() == Layer::Page;
+        self.slab |= kind.layer() == Layer::Slab;
+        self.fallbacks |= kind == Kind::Fallback;
+        self.stacks |= with_stack;
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Zone {
+    pub node: u32,
+    /// Empty where only the node is known.
+    pub name: String,
+    pub start_pfn: u64,
+    pub frames: u64,
+}
+
+impl Machine {
+    /// `now` is the present on the trace's clock.
+    pub fn start_now(&mut self, now: u64) {
+        self.start_time = Some(now);
+        self.start_unix_time = std::time::UNIX_EPOCH.elapsed().ok().map(|since| since.as_nanos() as u64);
+    }
+
+    /// Refuses values that later arithmetic could not hold.
+    pub fn check(&self) -> Result<()> {
+        if !self.page_size.is_power_of_two() || !(512..=limits::PAGE_SIZE).contains(&self.page_size) {
+            return Err(Error::new(format!("the page size is {}, which no kernel uses", self.page_size))
+                .hint("A page size is a power of two from 512 bytes to 1 MiB."));
+        }
+        let order = u64::from(self.sample_shift.max(self.pageblock_order.unwrap_or(0)));
+        if order > limits::ORDER {
+            return Err(limits::exceeded("the order of sampling or of a pageblock", order, limits::ORDER));
+        }
+        Ok(())
+    }
+
+    /// Spans may overlap, and then the one that starts later is the better guess.
+    pub fn zone_of(&self, pfn: u64) -> Option<usize> {
+        let spans = |zone: &Zone| pfn.checked_sub(zone.start_pfn).is_some_and(|offset| offset < zone.frames);
+        (0..self.zones.len()).filter(|&i| spans(&self.zones[i])).max_by_key(|&i| self.zones[i].start_pfn)
+    }
+}

@@ -1,0 +1,41 @@
+//! Everything in a recording that is neither an event nor a definition.
+
+use serde::{Deserialize, Serialize};
+
+/// The variant and field names are stored in files.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "note", rename_all = "snake_case")]
+pub enum Note {
+    /// Events are missing; `count` is absent if nobody knows how many.
+    Lost { count: Option<u64> },
+    /// A caveat for every report.
+    Warning { text: String },
+    /// The input is cut or damaged.
+    Incomplete { text: String },
+    /// Replaces any earlier audit.
+    Audit(Audit),
+    /// Recording ran until at least this time.
+    Clock { time: u64 },
+    /// From a later version of kmem.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Note {
+    pub fn warning(text: impl Into<String>) -> Note {
+        Note::Warning { text: text.into() }
+    }
+
+    pub fn incomplete(text: impl Into<String>) -> Note {
+        Note::Incomplete { text: text.into() }
+    }
+}
+
+/// Frames that the kernel counted in `/proc/vmstat`, and frames traced over the same time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Audit {
+    pub pgalloc: u64,
+    pub pgfree: u64,
+    pub traced_allocs: u64,
+    pub traced_frees: u64,
+}

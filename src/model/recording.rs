@@ -1,0 +1,96 @@
+//! All that a reader has learned from the batches so far, apart from the events themselves.
+
+use super::{Audit, Batch, Catalog, Holds, Layer, Machine, Note, Role};
+
+#[derive(Debug)]
+pub struct Recording {
+    pub machine: Machine,
+    pub catalog: Catalog,
+    /// What the machine announced, and whatever else has turned up.
+    pub holds: Holds,
+    pub events: u64,
+    pub lost: u64,
+    /// More were lost than `lost` counts.
+    pub lost_uncounted: bool,
+    pub complete: bool,
+    pub warnings: Vec<String>,
+    pub audit: Option<Audit>,
+    start: Option<u64>,
+    end: u64,
+}
+
+impl Recording {
+    pub fn new(machine: Machine) -> Self {
+        Recording {
+            catalog: Catalog::default(),
+            holds: machine.holds,
+            events: 0,
+            lost: 0,
+            lost_uncounted: false,
+            complete: true,
+            warnings: Vec::new(),
+            audit: None,
+            start: machine.start_time,
+            end: 0,
+            machine,
+        }
+    }
+
+    /// Takes the batch's definitions and notes, and leaves its tasks and events.
+    pub fn absorb(&mut self, batch: &mut Batch) {
+        // Site 0 is a placeholder, and no evidence of page events.
+        let placeholder = usize::from(self.catalog.sites.is_empty());
+        for site in batch.definitions.sites.iter().skip(placeholder) {
+            self.holds.include(site.shape.kind, site.stack != 0);
+        }
+        self.catalog.append(&mut batch.definitions);
+        for task in &batch.tasks {
+            self.holds.cgroups |= task.cgroup.is_some();
+            self.holds.workload |= task.role == Role::Workload;
+        }
+        if let (Some(first), Some(last)) = (batch.events.first(), batch.events.last()) {
+            self.start.get_or_insert(first.time);
+            self.end = self.end.max(last.time);
+        }
+        self.events += batch.events.len() as u64;
+        for note in batch.notes.drain(..) {
+            self.note(note);
+        }
+    }
+
+    fn note(&mut self, note: Note) {
+        match note {
+            Note::Lost { count: Some(count) } => self.lost = self.lost.saturating_add(count),
+            Note::Lost { count: None } => self.lost_uncounted = true,
+            Note::Warning { text } => self.warn(text),
+            Note::Incomplete { text } => {
+                self.complete = false;
+                self.warn(text);
+            }
+            Note::Audit(audit) => self.audit = Some(audit),
+            Note::Clock { time } => self.end = self.end.max(time),
+            Note::Unknown => {}
+        }
+    }
+
+    pub fn warn(&mut self, text: String) {
+        if !self.warnings.contains(&text) {
+            self.warnings.push(text);
+        }
+    }
+
+    pub fn start(&self) -> u64 {
+        self.start.unwrap_or(self.end)
+    }
+
+    pub fn end(&self) -> u64 {
+        self.end.max(self.start())
+    }
+
+    pub fn has(&self, layer: Layer) -> bool {
+        match layer {
+            Layer::Page => self.holds.pages,
+            Layer::Slab => self.holds.slab,
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A report's main table as CSV.
+
+use super::text::printable;
+use crate::report::{Audience, Report, Value};
+use std::io::{self, Write};
+
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let sections: Vec<_> = report.main_sections.iter().map(|&index| &report.sections[index]).collect();
+    let mut keys: Vec<&str> = Vec::new();
+    for table in sections.iter().map(|section| &section.table) {
+        for key in table.visible(Audience::Programs).into_iter().map(|at| table.columns[at].key) {
+            keys.extend((!keys.contains(&key)).then_some(key));
+        }
+    }
+    // Rows from several sections say which one they are from, so that nobody adds them up.
+    let several = sections.len() > 1;
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(keys.iter().chain(several.then_some(&"section"))).map_err(plain_error)?;
+    for section in sections {
+        for row in &section.table.rows {
+            let cells = keys.iter().map(|key| cell(section.table.cell(row, key)));
+            writer.write_record(cells.chain(several.then(|| section.path[0].to_owned()))).map_err(plain_error)?;
+        }
+    }
+    writer.flush()
+}
+
+/// Keeps a closed pipe recognisable.
+pub fn plain_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(cause) => cause,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}
+
+pub fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::Bool(yes) => yes.to_string(),
+        Value::Int(number) => number.to_string(),
+        Value::Text(text) => inert(text),
+        Value::List(names) => inert(&names.join(";")),
+    }
+}
+
+/// A leading apostrophe keeps a spreadsheet from running text as a formula.
+fn inert(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", printable(text))
+}

@@ -1,0 +1,33 @@
+//! Turns a report into text. Names in it are other people's text, and must stay only text.
+
+mod csv;
+mod json;
+mod perf_layout;
+mod table;
+pub mod text;
+
+use crate::report::Report;
+use std::io::{self, Write};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+}
+
+/// What the place that a table goes to can show.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Screen {
+    pub width: Option<usize>,
+    pub colour: bool,
+}
+
+pub fn render(report: &Report, format: Format, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
+    match format {
+        Format::Table => table::write(report, screen, out),
+        Format::Csv => csv::write(report, out),
+        Format::Json => json::write(report, out),
+    }
+}

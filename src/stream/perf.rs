@@ -1,0 +1,38 @@
+//! What perf records mean, whether they come from a ring or from a file.
+
+use super::{Aside, Sample, TaskChange, UNKNOWN_PID};
+use crate::kernel::bytes::{Cursor, Endian};
+use crate::kernel::perf_record::{self, Record, record};
+use crate::kernel::tracepoints::Payload;
+use crate::model::{Shape, name_from_bytes};
+
+#[inline]
+pub fn sample_of(raw: &perf_record::Sample, payload: &Payload, shape: Shape, cpu: u16) -> Sample {
+    // A task that has been reaped has lost its ids, but the payload still has the thread's.
+    let (pid, tid) = raw.task.filter(|&(_, tid)| tid != u32::MAX).unwrap_or((UNKNOWN_PID, payload.tid));
+    let outside_namespace = tid == 0 && payload.tid != 0;
+    Sample {
+        time: raw.time,
+        address: payload.address,
+        shape,
+        tid: if outside_namespace { Sample::FOREIGN_TID } else { tid },
+        pid,
+        cgroup: raw.cgroup as u32,
+        cpu,
+    }
+}
+
+/// The change to the task table that a record announces, if any.
+pub fn aside_of(record: &Record, endian: Endian) -> Option<Aside> {
+    let mut body = Cursor::new(record.body, endian);
+    let change = match record.kind {
+        record::COMM => TaskChange::Named { pid: body.u32()?, tid: body.u32()?, comm: name_from_bytes(body.rest) },
+        record::FORK => {
+            TaskChange::Forked { pid: body.u32()?, parent_pid: body.u32()?, tid: body.u32()?, parent_tid: body.u32()? }
+        }
+        record::EXIT => TaskChange::Exited { tid: endian.u32(record.body, 8)? },
+        record::CGROUP => TaskChange::Cgroup { id: body.u64()? as u32, path: name_from_bytes(body.rest) },
+        _ => return None,
+    };
+    Some(Aside::Task(change))
+}

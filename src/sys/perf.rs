@@ -1,0 +1,94 @@
+//! `perf_event_open` and its descriptor's controls.
+
+use super::checked;
+use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+
+/// What to open. Every event is system-wide on one CPU, and timed by `CLOCK_MONOTONIC`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct EventSpec {
+    /// A tracepoint's id. Without one, the event counts nothing and carries the records about tasks.
+    pub tracepoint: Option<u16>,
+    pub sample_type: u64,
+    /// Zero leaves the depth to the kernel.
+    pub max_stack: u16,
+    /// Wake the reader when its ring holds this many bytes.
+    pub wakeup_bytes: u32,
+    pub cgroup_records: bool,
+    /// Linux before 4.1 has only its own clock.
+    pub kernel_clock: bool,
+}
+
+#[derive(Debug)]
+pub struct PerfEvent(File);
+
+impl PerfEvent {
+    /// The event starts disabled.
+    pub fn open(spec: &EventSpec, cpu: u16) -> io::Result<PerfEvent> {
+        let mut attr = bindings::perf_event_attr {
+            size: size_of::<bindings::perf_event_attr>() as u32,
+            type_: bindings::PERF_TYPE_SOFTWARE,
+            config: bindings::PERF_COUNT_SW_DUMMY.into(),
+            sample_type: spec.sample_type,
+            read_format: bindings::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
+            sample_max_stack: spec.max_stack,
+            ..Default::default()
+        };
+        match spec.tracepoint {
+            Some(id) => (attr.type_, attr.config) = (bindings::PERF_TYPE_TRACEPOINT, id.into()),
+            None => {
+                attr.set_comm(1);
+                attr.set_task(1);
+                attr.set_cgroup(spec.cgroup_records.into());
+            }
+        }
+        if !spec.kernel_clock {
+            attr.set_use_clockid(1);
+            attr.clockid = libc::CLOCK_MONOTONIC;
+        }
+        attr.__bindgen_anon_1.sample_period = 1;
+        attr.__bindgen_anon_2.wakeup_watermark = spec.wakeup_bytes;
+        attr.set_watermark(1);
+        attr.set_disabled(1);
+        attr.set_sample_id_all(1);
+        attr.set_exclude_callchain_user(1);
+        // SAFETY: `attr` is initialised, states its own size, and outlives the call.
+        let fd = checked(unsafe { perf_event_open(&mut attr, -1, cpu.into(), -1, bindings::PERF_FLAG_FD_CLOEXEC.into()) })?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(PerfEvent(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: the descriptor is open, and these requests take no pointer.
+        checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Sends this event's records to the ring of `owner`.
+    pub fn redirect(&self, owner: &PerfEvent) -> io::Result<()> {
+        // SAFETY: both descriptors are open, and the request takes no pointer.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
+    }
+
+    /// The number with which the event's samples begin.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the kernel writes one u64 to `id`.
+        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    /// How often the event fired, whether or not the ring had room, and how long it has been on.
+    pub fn count_and_time(&self) -> io::Result<(u64, u64)> {
+        let mut words = [[0; 8]; 2];
+        (&self.0).read_exact(words.as_flattened_mut())?;
+        Ok((u64::from_ne_bytes(words[0]), u64::from_ne_bytes(words[1])))
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

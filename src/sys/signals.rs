@@ -1,0 +1,83 @@
+//! Signals, read from a descriptor instead of handled.
+
+use super::checked;
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::offset_of;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Signal {
+    pub number: i32,
+    /// The process that sent it, or `None` for the kernel and the terminal.
+    pub sender: Option<u32>,
+}
+
+/// While this lives, its signals are blocked in the creating thread and in those that it starts.
+pub struct Signals {
+    file: File,
+    pub(super) mask_before: libc::sigset_t,
+}
+
+impl Signals {
+    pub fn catch(numbers: &[i32]) -> io::Result<Signals> {
+        // SAFETY: both sets are initialised before they are read, and the new descriptor has no other owner.
+        unsafe {
+            let (mut set, mut mask_before) = (std::mem::zeroed(), std::mem::zeroed());
+            libc::sigemptyset(&mut set);
+            for &number in numbers {
+                libc::sigaddset(&mut set, number);
+            }
+            let fd = checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, &mut mask_before);
+            Ok(Signals { file: File::from_raw_fd(fd), mask_before })
+        }
+    }
+
+    /// The next pending signal. Never waits.
+    pub fn pending(&self) -> Option<Signal> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        (&self.file).read_exact(&mut info).ok()?;
+        let word = |at: usize| i32::from_ne_bytes([info[at], info[at + 1], info[at + 2], info[at + 3]]);
+        let from_process = word(offset_of!(libc::signalfd_siginfo, ssi_code)) <= 0;
+        Some(Signal {
+            number: word(offset_of!(libc::signalfd_siginfo, ssi_signo)),
+            sender: from_process.then(|| word(offset_of!(libc::signalfd_siginfo, ssi_pid)) as u32),
+        })
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        // A second Ctrl-C that arrived while the file was being closed has had its way already.
+        while self.pending().is_some() {}
+        // SAFETY: the set was filled by the call that blocked the signals.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask_before, std::ptr::null_mut()) };
+    }
+}
+
+pub fn is_ignored(number: i32) -> bool {
+    // SAFETY: all zeros is a valid sigaction, and with no new action the call only fills it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(number, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Safe to call between fork and exec.
+pub fn set_ignored(number: i32, ignored: bool) {
+    // SAFETY: neither disposition runs any code of ours.
+    unsafe { libc::signal(number, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
+}
+
+pub fn send(pid: u32, number: i32) {
+    // SAFETY: takes no pointer.
+    unsafe { libc::kill(pid as libc::pid_t, number) };
+}

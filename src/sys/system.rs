@@ -1,0 +1,80 @@
+//! Small questions to the system, and small requests.
+
+use super::checked;
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+pub fn page_size() -> usize {
+    // SAFETY: takes no pointer, and cannot fail for this name.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// `CLOCK_MONOTONIC`, the clock of the events, in nanoseconds.
+pub fn now() -> u64 {
+    // SAFETY: all zeros is a valid timespec, and the call writes only to it.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
+        time
+    };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn effective_user() -> u32 {
+    // SAFETY: takes no arguments, and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: takes no arguments, and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// The processor's name as `uname -m` gives it.
+pub fn architecture() -> String {
+    // SAFETY: all zeros is a valid utsname, and `machine` ends in a NUL whether or not the call fills it.
+    unsafe {
+        let mut names: libc::utsname = std::mem::zeroed();
+        libc::uname(&mut names);
+        CStr::from_ptr(names.machine.as_ptr()).to_string_lossy().into_owned()
+    }
+}
+
+pub fn mount(filesystem: &CStr, directory: &CStr) -> io::Result<()> {
+    let (name, no_data) = (filesystem.as_ptr(), std::ptr::null());
+    // SAFETY: the strings end in a NUL, and outlive the call.
+    checked(unsafe { libc::mount(name, directory.as_ptr(), name, 0, no_data) }).map(drop)
+}
+
+/// Lets the calling thread run ahead of a busy workload. Without the right to, nothing changes.
+pub fn raise_thread_priority() {
+    // SAFETY: takes no pointer. On Linux, a thread id selects that thread alone.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, thread_id(), -20) };
+}
+
+/// Waits until one of `fds` can be read or has hung up, and says which. A signal ends the wait early.
+pub fn wait_readable(fds: &[BorrowedFd], timeout: Duration) -> Vec<bool> {
+    let request = |fd: &BorrowedFd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut polled: Vec<_> = fds.iter().map(request).collect();
+    let millis = timeout.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX);
+    // SAFETY: the pointer and length describe `polled`.
+    unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, millis) };
+    polled.iter().map(|fd| fd.revents != 0).collect()
+}
+
+/// The number of columns, if `fd` is a terminal that knows it.
+pub fn terminal_width(fd: BorrowedFd) -> Option<usize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request writes one winsize.
+    checked(unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCGWINSZ, &mut size) }).ok()?;
+    (size.ws_col > 0).then_some(size.ws_col.into())
+}
+
+/// Whether `fd` is our terminal, and another job has it.
+pub fn is_background_job(fd: BorrowedFd) -> bool {
+    // SAFETY: neither call takes a pointer.
+    let (foreground, own) = unsafe { (libc::tcgetpgrp(fd.as_raw_fd()), libc::getpgrp()) };
+    foreground > 0 && foreground != own
+}

@@ -1,0 +1,6 @@
+//! Each view answers one question, as a report.
+
+pub mod info;
+pub mod stat;
+mod summary;
+mod trust;

@@ -1,0 +1,83 @@
+//! How far a report can be trusted: a line for each thing that is worth saying, and no more.
+
+use crate::analysis::{Analysis, GroupId};
+use crate::model::{Audit, Layer};
+use crate::report::Trust;
+use crate::units::{commas, counted, size};
+
+/// Reading the counters is not one instant, and a few paths skip one or the other.
+const AUDIT_SLACK_FRAMES: u64 = 64;
+
+pub fn assess(analysis: &Analysis) -> Trust {
+    let recording = &analysis.recording;
+    let mut warnings = recording.warnings.clone();
+    let consequence = "so totals are too low, and memory that looks live may have been freed";
+    if recording.lost > 0 {
+        let share = 100.0 * recording.lost as f64 / (recording.lost as f64 + recording.events as f64);
+        let bound = if recording.lost_uncounted { "At least " } else { "" };
+        warnings.push(format!(
+            "{bound}{} ({share:.1}%) could not be recorded, {consequence}. Record with larger buffers (-m).",
+            counted(recording.lost, "event")
+        ));
+    } else if recording.lost_uncounted {
+        warnings.push(format!("An unknown number of events is missing, {consequence}."));
+    }
+    let missed = analysis.totals(Layer::Page).missed;
+    if missed.bytes > 0 {
+        warnings.push(format!(
+            "{} of pages were allocated again with no free seen. They count as missed frees, not as live.",
+            size(missed.bytes)
+        ));
+    }
+    if let Some(audit) = recording.audit.filter(|_| recording.lost == 0) {
+        warnings.extend(audit_findings(&audit, recording.machine.page_size));
+    }
+    Trust { lost_events: (!recording.lost_uncounted).then_some(recording.lost), complete: recording.complete, warnings }
+}
+
+fn audit_findings(audit: &Audit, page_size: u64) -> impl Iterator<Item = String> {
+    let shortfall = |counted: u64, traced: u64| {
+        Some(counted.saturating_sub(traced)).filter(|&missing| missing > AUDIT_SLACK_FRAMES + counted / 100)
+    };
+    let frees = shortfall(audit.pgfree, audit.traced_frees).map(|missing| {
+        format!(
+            "/proc/vmstat counts {} freed pages, {} more than were traced, so events went missing unreported. \
+             Another tracer, or a BPF program on these tracepoints, can do that.",
+            commas(audit.pgfree),
+            commas(missing)
+        )
+    });
+    let allocs = shortfall(audit.pgalloc, audit.traced_allocs).map(|missing| {
+        format!(
+            "/proc/vmstat counts {} more allocated than was traced. The bulk allocator (vmalloc, network \
+             page pools) has no tracepoint, so its pages are not in this report.",
+            size(missing.saturating_mul(page_size))
+        )
+    });
+    frees.into_iter().chain(allocs)
+}
+
+/// For a report that names the callers of `groups`: says why, if it cannot.
+pub fn explain_callers(analysis: &Analysis, groups: impl IntoIterator<Item = GroupId>, trust: &mut Trust) {
+    let (recording, mut stackless, mut nameless) = (&analysis.recording, false, false);
+    for group in groups {
+        let site = analysis.groups.example(group, recording);
+        stackless |= site.stack == 0 && site.call_site.is_none();
+        nameless |= analysis.groups.stacks.lacks_symbol(site, &recording.catalog);
+    }
+    if stackless && !recording.holds.stacks {
+        trust.warnings.push(
+            "The recording has no stacks, so callers are unknown. Record with kmem record (without --no-stacks), \
+             perf record -g or trace-cmd record -T."
+                .to_owned(),
+        );
+    }
+    if nameless && !analysis.query.style.raw_ip {
+        trust.warnings.push(match recording.catalog.frames.iter().any(|frame| frame.symbol.is_some()) {
+            true => "Some callers are shown as addresses: the recording has no symbols for their code.".to_owned(),
+            false => "There are no symbols, so callers are addresses, and may lie inside the allocator. \
+                      Pass --kallsyms a copy of /proc/kallsyms from the recorded boot."
+                .to_owned(),
+        });
+    }
+}

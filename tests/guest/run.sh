@@ -1,0 +1,47 @@
+#!/bin/bash
+# Boots one of Debian's kernels in QEMU, runs a script there as root, and brings back what the
+# script left in its working directory, along with the console log.
+#
+# Usage: run.sh 6.1|6.12 SCRIPT OUT_DIR
+#   KMEM         the program to test (default: target/release/kmem)
+#   KMEM_GUESTS  where the kernels are unpacked (default: ~/.cache/kmem-guest)
+set -euo pipefail
+
+series=$1
+script=$2
+out=$3
+here=$(cd "$(dirname "$0")" && pwd)
+kmem=${KMEM:-$here/../../target/release/kmem}
+kernel=${KMEM_GUESTS:-$HOME/.cache/kmem-guest}/$series
+"$here/prepare.sh" "$series" "$kernel"
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+root=$work/root
+mkdir -p "$root"/{bin,dev,etc,proc,sys,tmp,out} "$out"
+
+install_program() {
+    cp "$1" "$root/bin/$2"
+    { ldd "$1" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } | xargs -r -I{} cp --parents -L {} "$root"
+}
+
+install_program "$(command -v busybox)" busybox
+install_program "$kmem" kmem
+cc -O2 -static -pthread -o "$root/bin/workload" "$here/workload.c"
+cp -r "$kernel/modules" "$root/modules"
+cp "$here/init.sh" "$root/init"
+cp "$script" "$root/script"
+(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/root.cpio"
+truncate -s 1G "$work/disk"
+
+timeout "${KMEM_GUEST_SECONDS:-900}" qemu-system-x86_64 -cpu Nehalem -accel tcg,thread=multi -smp 2 \
+    -m "${KMEM_GUEST_MIB:-2048}" -nic none -nodefaults -display none -no-reboot -serial "file:$out/console.log" \
+    -kernel "$kernel/vmlinuz" -initrd "$work/root.cpio" -append 'console=ttyS0 quiet panic=-1' \
+    -drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device virtio-blk-pci,drive=disk </dev/null || true
+
+if ! tar -xf "$work/disk" -C "$out" --no-same-owner --touch || [ ! -e "$out/succeeded" ]; then
+    echo "$script failed in the $series guest:" >&2
+    tail -n 40 "$out/console.log" >&2
+    exit 1
+fi
+rm "$out/succeeded"

@@ -1,0 +1,119 @@
+/* Loads with a known effect on memory, for the tests on this machine and in guests. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define HUGE_BYTES (2UL << 20)
+
+static long page_size;
+
+static void check(int ok, const char *what)
+{
+	if (!ok) {
+		perror(what);
+		exit(1);
+	}
+}
+
+static char *map(size_t bytes)
+{
+	char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	check(memory != MAP_FAILED, "mmap");
+	return memory;
+}
+
+static void fault_once(long pages)
+{
+	char *memory = map(pages * page_size);
+
+	madvise(memory, pages * page_size, MADV_NOHUGEPAGE);
+	for (long page = 0; page < pages; page++)
+		memory[page * page_size] = 1;
+	munmap(memory, pages * page_size);
+}
+
+/* Maps, touches and unmaps anonymous pages, `step` at a time. */
+static void fault(long pages, long step)
+{
+	for (; pages > 0; pages -= step)
+		fault_once(pages < step ? pages : step);
+}
+
+/* Leaves pages in a file. */
+static void fill(const char *path, long pages)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+	char *page = calloc(1, page_size);
+
+	check(fd >= 0 && page, path);
+	while (pages--)
+		check(write(fd, page, page_size) == page_size, "write");
+}
+
+static void *fault_in_thread(void *unused)
+{
+	fault_once(64);
+	return unused;
+}
+
+/* Threads, and a huge page that is split and freed in pieces: both abort perf kmem. */
+static void split(void)
+{
+	char *huge = (char *)(((uintptr_t)map(2 * HUGE_BYTES) + HUGE_BYTES - 1) & ~(HUGE_BYTES - 1));
+	pthread_t threads[8];
+
+	check(!madvise(huge, HUGE_BYTES, MADV_HUGEPAGE), "MADV_HUGEPAGE");
+	memset(huge, 1, HUGE_BYTES);
+	for (int i = 0; i < 8; i++)
+		check(!pthread_create(&threads[i], NULL, fault_in_thread, NULL), "pthread_create");
+	for (int i = 0; i < 8; i++)
+		pthread_join(threads[i], NULL);
+	/* Advice about part of a huge page makes the kernel split it at once. */
+	check(!madvise(huge, HUGE_BYTES / 2, MADV_FREE), "MADV_FREE");
+	check(!madvise(huge, HUGE_BYTES / 4, MADV_DONTNEED), "MADV_DONTNEED");
+}
+
+/* Short-lived processes. */
+static void tasks(long count)
+{
+	while (count--) {
+		pid_t child = vfork();
+
+		check(child >= 0, "vfork");
+		if (!child)
+			_exit(0);
+		waitpid(child, NULL, 0);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	const char *load = argc > 1 ? argv[1] : "";
+
+	page_size = sysconf(_SC_PAGESIZE);
+	if (!strcmp(load, "fault") && argc == 4) {
+		fault(atol(argv[2]), atol(argv[3]));
+	} else if (!strcmp(load, "fill") && argc == 4) {
+		fill(argv[2], atol(argv[3]));
+	} else if (!strcmp(load, "split")) {
+		split();
+	} else if (!strcmp(load, "tasks") && argc == 3) {
+		tasks(atol(argv[2]));
+	} else if (!strcmp(load, "named") && argc == 3) {
+		check(!prctl(PR_SET_NAME, argv[2]), "PR_SET_NAME");
+		fault_once(500);
+	} else {
+		fputs("usage: workload fault PAGES STEP | fill FILE PAGES | split | tasks COUNT | named NAME\n", stderr);
+		return 2;
+	}
+	return 0;
+}
