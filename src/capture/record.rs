@@ -19,6 +19,9 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// An exited task's page tables and stack are freed after a grace period, not at once.
 const EXIT_AFTERMATH: Duration = Duration::from_millis(60);
 
+/// Touched before the events come on, so that the recorder hardly shows in its own recording.
+const WORKING_MEMORY: usize = 7 << 20;
+
 pub struct Plan {
     pub options: Options,
     /// Empty to record until told to stop.
@@ -64,10 +67,12 @@ struct Run<'a> {
 
 /// `destination` is opened only once the kernel has agreed, so that a shut gate is the first news.
 pub fn record(plan: &Plan, destination: impl FnOnce() -> Result<Destination>, status: &mut dyn Status) -> Result<Outcome> {
+    system::share_one_heap();
     let signals = workload::catch_signals().context("cannot watch for signals")?;
     let words = plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let (mut session, mut source) = Session::open(&plan.options, words)?;
     let mut destination = destination()?;
+    drop(std::hint::black_box(vec![1u8; WORKING_MEMORY]));
     let (file, name) = (destination.file.try_clone().context("cannot use the output")?, destination.name.clone());
     let counters = Counters::default();
     let mut run = Run { plan, status, signals: &signals, counters: &counters, workload: None, began: Instant::now() };

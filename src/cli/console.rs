@@ -28,11 +28,11 @@ pub fn clear_progress() {
     emit(&swap_eraser(String::new()));
 }
 
-/// `text` cut to fit, and the terminal's width. Only a terminal's foreground job shows progress.
+/// `text` cut to fit, and the terminal's rows. Only a terminal's foreground job shows progress.
 fn fitted(text: &str) -> Option<(String, usize)> {
-    let width = system::terminal_width(stderr().as_fd()).unwrap_or(80);
+    let (columns, rows) = system::terminal_size(stderr().as_fd()).unwrap_or((80, 0));
     let shown = is_capable_terminal(&stderr()) && !system::is_background_job(stderr().as_fd());
-    shown.then(|| (printable(text).chars().take(width - 1).collect(), width))
+    shown.then(|| (printable(text).chars().take(columns - 1).collect(), rows))
 }
 
 /// Replaces the progress line.
@@ -43,18 +43,25 @@ pub fn progress(text: &str) {
     }
 }
 
-/// For when a command is printing too: draws in the top right corner, and puts the cursor back.
-pub fn progress_in_corner(text: &str) {
-    if let Some((text, width)) = fitted(&format!(" {text} ")) {
-        let corner = format!("\x1b7\x1b[1;{}H", width - text.chars().count());
-        emit(&format!("{corner}\x1b[7m{text}\x1b8"));
-        swap_eraser(format!("{corner}\x1b[K\x1b8"));
+/// For when a command is printing too: takes the bottom row out of the scrolling region, and draws
+/// there. An interactive command gets the whole screen back.
+pub fn progress_below_command(text: &str) {
+    match fitted(text) {
+        Some((_, 0)) => progress(text),
+        Some((text, rows @ 3..)) if !system::is_raw_terminal(stderr().as_fd()) => {
+            let eraser = format!("\x1b7\x1b[r\x1b[{rows}H\x1b[K\x1b8");
+            if swap_eraser(eraser.clone()) != eraser {
+                emit(&format!("\x1bD\x1bM\x1b7\x1b[1;{}r\x1b8", rows - 1));
+            }
+            emit(&format!("\x1b7\x1b[{rows}H{text}\x1b[K\x1b8"));
+        }
+        _ => clear_progress(),
     }
 }
 
 pub fn say(text: &str) {
     clear_progress();
-    let width = system::terminal_width(stderr().as_fd()).unwrap_or(usize::MAX);
+    let width = system::terminal_size(stderr().as_fd()).map_or(usize::MAX, |(columns, _)| columns);
     let lines: Vec<String> = format!("kmem: {text}").lines().map(|line| wrap(&printable(line), width) + "\n").collect();
     emit(&lines.concat());
 }

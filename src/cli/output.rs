@@ -98,6 +98,6 @@ impl Target {
             return Screen::default();
         }
         let colour_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Screen { width: system::terminal_width(stdout().as_fd()), colour: colour_wanted && console::is_capable_terminal(&stdout()) }
+        Screen { width: system::terminal_size(stdout().as_fd()).map(|(columns, _)| columns), colour: colour_wanted && console::is_capable_terminal(&stdout()) }
     }
 }

@@ -101,13 +101,14 @@ impl Status for Messages<'_> {
     }
 
     fn progress(&mut self, progress: &Progress) {
-        if self.quiet {
+        // A short command is over before progress is any use.
+        if self.quiet || (self.has_command && progress.elapsed < Duration::from_millis(300)) {
             return;
         }
         let lost = if progress.lost > 0 { format!(", {} lost", commas(progress.lost)) } else { String::new() };
         let text = format!("kmem: {} s, {}, {}{lost}", progress.elapsed.as_secs(), counted(progress.events, "event"), size(progress.bytes));
         match self.has_command {
-            true => console::progress_in_corner(&text),
+            true => console::progress_below_command(&text),
             false => console::progress(&format!("{text} (Ctrl-C stops)")),
         }
     }

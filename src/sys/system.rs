@@ -64,12 +64,12 @@ pub fn wait_readable(fds: &[BorrowedFd], timeout: Duration) -> Vec<bool> {
     polled.iter().map(|fd| fd.revents != 0).collect()
 }
 
-/// The number of columns, if `fd` is a terminal that knows it.
-pub fn terminal_width(fd: BorrowedFd) -> Option<usize> {
+/// Columns and rows, if `fd` is a terminal that knows them.
+pub fn terminal_size(fd: BorrowedFd) -> Option<(usize, usize)> {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: this request writes one winsize.
     checked(unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCGWINSZ, &mut size) }).ok()?;
-    (size.ws_col > 0).then_some(size.ws_col.into())
+    (size.ws_col > 0).then_some((size.ws_col.into(), size.ws_row.into()))
 }
 
 /// Whether `fd` is our terminal, and another job has it.
@@ -77,4 +77,25 @@ pub fn is_background_job(fd: BorrowedFd) -> bool {
     // SAFETY: neither call takes a pointer.
     let (foreground, own) = unsafe { (libc::tcgetpgrp(fd.as_raw_fd()), libc::getpgrp()) };
     foreground > 0 && foreground != own
+}
+
+/// Whether a program has switched the terminal away from reading whole lines.
+pub fn is_raw_terminal(fd: BorrowedFd) -> bool {
+    // SAFETY: all zeros is a valid termios, and the call writes only to it.
+    unsafe {
+        let mut modes: libc::termios = std::mem::zeroed();
+        libc::tcgetattr(fd.as_raw_fd(), &mut modes) == 0 && modes.c_lflag & libc::ICANON == 0
+    }
+}
+
+/// Has the C library serve all threads from one heap, and keep what is freed, so that memory which
+/// has been touched once causes no further page allocations.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only change the allocator's policy.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+    }
 }

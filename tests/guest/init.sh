@@ -13,11 +13,12 @@ chmod 755 /
 chmod 1777 /tmp
 hostname guest
 ip link set lo up
-for module in virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk; do
+for module in virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk; do
     [ ! -e /modules/$module.ko ] || insmod /modules/$module.ko
 done
 
-cd /out && sh -ex /script && touch succeeded
+# Through a pipe, so that nothing takes the console for a terminal.
+cd /out && { sh -ex /script && touch succeeded; } 2>&1 | cat
 tar -cf /dev/vda -C /out .
 sync
 poweroff -f
