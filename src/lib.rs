@@ -23,3 +23,7 @@ mod view;
 mod window;
 
 pub use cli::run;
+
+#[cfg(test)]
+#[path = "../tests/suite/needs.rs"]
+mod needs;

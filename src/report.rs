@@ -130,7 +130,9 @@ pub enum Layout {
     /// `perf kmem`'s. In JSON, an object with a member for each row.
     PageSummary,
     /// `perf kmem`'s grid of orders and migrate types, with rows to at least the `highest` order.
-    Orders { highest: u8 },
+    Orders {
+        highest: u8,
+    },
     /// `perf kmem`'s table of callers or pages.
     PageCallers,
 }

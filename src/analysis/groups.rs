@@ -69,9 +69,14 @@ impl Groups {
         if !self.by_address {
             return assigned.extend(events.iter().map(|event| self.class_of_site[event.shape.site as usize]));
         }
-        assigned.extend(events.iter().map(|event| match event.shape.kind.is_free() {
-            true => 0,
-            false => self.groups.number(Group { site_class: self.class_of_site[event.shape.site as usize], address: event.address }),
+        assigned.extend(events.iter().map(|event| {
+            match event.shape.kind.is_free() {
+                true => 0,
+                false => self.groups.number(Group {
+                    site_class: self.class_of_site[event.shape.site as usize],
+                    address: event.address,
+                }),
+            }
         }));
     }
 

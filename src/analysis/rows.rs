@@ -42,7 +42,9 @@ impl Rows {
             (*of == layer && amount.count > 0).then(|| Row { values, amount, example: self.examples[index] })
         };
         let mut rows: Vec<Row> = (0..self.tallies.len()).filter_map(row).collect();
-        rows.sort_by(|a, b| (b.amount.bytes, b.amount.count, a.values).cmp(&(a.amount.bytes, a.amount.count, b.values)));
+        rows.sort_by(|a, b| {
+            (b.amount.bytes, b.amount.count, a.values).cmp(&(a.amount.bytes, a.amount.count, b.values))
+        });
         rows
     }
 }

@@ -49,7 +49,8 @@ impl Totals {
     pub(super) fn freed(&mut self, free: &Free) {
         self.free_events += free.count;
         if !free.matched || free.unowned_bytes > 0 {
-            self.free_only += Amount { count: free.count * u64::from(!free.matched), bytes: free.unowned_bytes, requested: 0 };
+            self.free_only +=
+                Amount { count: free.count * u64::from(!free.matched), bytes: free.unowned_bytes, requested: 0 };
         }
     }
 
@@ -57,7 +58,9 @@ impl Totals {
     pub fn orders(&self, moment: Moment) -> impl Iterator<Item = (u8, MigrateType, Amount)> {
         let cells = (0..ORDERS).flat_map(|order| MigrateType::ALL.map(|migrate| (order, migrate)));
         cells
-            .map(move |(order, migrate)| (order as u8, migrate, self.cells[order][migrate as usize].at(moment, self.peak_number)))
+            .map(move |(order, migrate)| {
+                (order as u8, migrate, self.cells[order][migrate as usize].at(moment, self.peak_number))
+            })
             .filter(|(_, _, amount)| amount.count > 0)
     }
 
@@ -75,7 +78,8 @@ impl Totals {
         freed -= live;
         freed -= self.missed;
         allocs += self.failures;
-        let frees = Amount { count: self.free_events, bytes: freed.bytes.wrapping_add(self.free_only.bytes), requested: 0 };
+        let frees =
+            Amount { count: self.free_events, bytes: freed.bytes.wrapping_add(self.free_only.bytes), requested: 0 };
         [
             ("allocs", allocs),
             ("frees", frees),

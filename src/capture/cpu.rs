@@ -55,7 +55,8 @@ impl CpuEvents {
         let tasks = PerfEvent::open(&spec, cpu).map_err(OpenError::Event)?;
         let ring = MappedRing::map(&tasks, setup.ring_bytes).map_err(OpenError::Ring)?;
         let mut events = CpuEvents { tasks, tracepoints: Vec::new() };
-        let layouts: io::Result<Vec<_>> = setup.wanted.iter().map(|wanted| events.add(wanted, setup, spec, cpu)).collect();
+        let layouts: io::Result<Vec<_>> =
+            setup.wanted.iter().map(|wanted| events.add(wanted, setup, spec, cpu)).collect();
         let layouts = layouts.map_err(OpenError::Event)?;
         events.tasks.set_enabled(true).map_err(OpenError::Event)?;
         let events = Arc::new(events);

@@ -26,15 +26,20 @@ impl Destination {
         }
         let doing = format!("cannot write {name}");
         let existing = fs::symlink_metadata(path).ok();
-        let is_own_descriptor = name == "/dev/stdout" || matches!(path.parent().and_then(Path::to_str), Some("/dev/fd" | "/proc/self/fd"));
+        let is_own_descriptor =
+            name == "/dev/stdout" || matches!(path.parent().and_then(Path::to_str), Some("/dev/fd" | "/proc/self/fd"));
         if existing.as_ref().is_some_and(fs::Metadata::is_symlink) && !is_own_descriptor {
             return Err(Error::new(format!("{name} is a symbolic link, and kmem never records through one"))
                 .hint("Remove it, or give -o the real path."));
         }
         if existing.is_some_and(|existing| !existing.is_file()) {
             let no_links = if is_own_descriptor { 0 } else { libc::O_NOFOLLOW };
-            let file = OpenOptions::new().write(true).custom_flags(no_links | libc::O_NOCTTY).open(path).context(doing)?;
+            let file =
+                OpenOptions::new().write(true).custom_flags(no_links | libc::O_NOCTTY).open(path).context(doing)?;
             return Ok(Destination { file, name, staged: None });
+        }
+        if name.ends_with('/') || path.file_name().is_none() {
+            return Err(Error::new(format!("{doing}: that names a directory")).hint("Give -o the name of a file."));
         }
         if path.exists() && fs::symlink_metadata(old_name(path)).is_ok_and(|old| !old.is_file() && !old.is_symlink()) {
             return Err(Error::new(format!("cannot keep the earlier recording: {name}.old is not a file"))
@@ -51,7 +56,10 @@ impl Destination {
     /// As `create`, for a recording that will be read back.
     pub fn create_readable(path: &Path) -> Result<Destination> {
         if path == Path::new("-") || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            return Err(Error::new(format!("cannot keep the recording in {}: it is not a regular file", path.display())));
+            return Err(Error::new(format!(
+                "cannot keep the recording in {}: it is not a regular file",
+                path.display()
+            )));
         }
         Destination::create(path)
     }

@@ -49,7 +49,12 @@ pub fn store(source: &mut dyn Source, disk: impl Disk, name: &str, counters: &Co
     })
 }
 
-fn encode(source: &mut dyn Source, queue: Sender<Vec<u8>>, counters: &Counters, gave_up: impl Fn() -> bool) -> Result<()> {
+fn encode(
+    source: &mut dyn Source,
+    queue: Sender<Vec<u8>>,
+    counters: &Counters,
+    gave_up: impl Fn() -> bool,
+) -> Result<()> {
     let mut writer = Writer::new(source.machine());
     let (mut batch, mut flushed, mut more) = (Batch::default(), Instant::now(), true);
     let mut dropped = 0;

@@ -76,6 +76,10 @@ impl<F: Feed> Drainer<F> {
         Drainer { lanes: Vec::new(), decoder, joined: Vec::new() }
     }
 
+    pub fn add(&mut self, lane: Lane<F>) {
+        self.lanes.push(lane);
+    }
+
     /// Drains the lanes that arrive, until their sender is dropped and the rings are empty.
     pub fn run(mut self, arrivals: &Receiver<Lane<F>>, results: &SyncSender<Drained>, patience: Duration) {
         system::raise_thread_priority();
@@ -84,7 +88,7 @@ impl<F: Feed> Drainer<F> {
             let horizon = if ending { u64::MAX } else { system::now() };
             loop {
                 match arrivals.try_recv() {
-                    Ok(lane) => self.lanes.push(lane),
+                    Ok(lane) => self.add(lane),
                     Err(why) => break ending = why == TryRecvError::Disconnected,
                 }
             }

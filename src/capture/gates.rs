@@ -55,8 +55,12 @@ pub fn cannot_open(cause: &io::Error) -> Error {
     let error = Error::new(format!("perf_event_open failed: {}", describe(cause)));
     match cause.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) => refused(),
-        Some(libc::ENOSYS | libc::ENOENT) => error.hint("The kernel needs CONFIG_PERF_EVENTS, and no sandbox may hide the call."),
-        Some(libc::EMFILE) => error.hint("kmem needs a descriptor for each event on each CPU: raise the hard limit (ulimit -Hn)."),
+        Some(libc::ENOSYS | libc::ENOENT) => {
+            error.hint("The kernel needs CONFIG_PERF_EVENTS, and no sandbox may hide the call.")
+        }
+        Some(libc::EMFILE) => {
+            error.hint("kmem needs a descriptor for each event on each CPU: raise the hard limit (ulimit -Hn).")
+        }
         Some(libc::EOVERFLOW) => Error::new(format!(
             "--max-stack is more than this kernel's limit of {}",
             sysctl("perf_event_max_stack").unwrap_or(127)
@@ -74,13 +78,15 @@ fn refused() -> Error {
         Error::new("perf events are refused here: capabilities in a user namespace do not count").hint(IN_CONTAINER)
     } else if paranoid >= 0 && !capable {
         let capability = if paranoid > 2 { "CAP_SYS_ADMIN" } else { "CAP_PERFMON" };
-        Error::new(format!("kernel.perf_event_paranoid is {paranoid}, which keeps tracepoint data from this user")).hint(format!(
-            "Run kmem with sudo, give it {capability}, or open the gate: sudo sysctl kernel.perf_event_paranoid=-1"
-        ))
+        Error::new(format!("kernel.perf_event_paranoid is {paranoid}, which keeps tracepoint data from this user"))
+            .hint(format!(
+                "Run kmem with sudo, give it {capability}, or open the gate: sudo sysctl kernel.perf_event_paranoid=-1"
+            ))
     } else if status_field("Seccomp:").as_deref() == Some("2") {
         Error::new("a seccomp filter refuses perf_event_open").hint(IN_CONTAINER)
     } else {
-        Error::new("a security module refuses perf_event_open").hint("Look for an SELinux, AppArmor or lockdown denial in dmesg.")
+        Error::new("a security module refuses perf_event_open")
+            .hint("Look for an SELinux, AppArmor or lockdown denial in dmesg.")
     }
 }
 
@@ -92,7 +98,9 @@ pub fn cannot_map(cause: &io::Error) -> Error {
 pub fn hidden_addresses() -> String {
     let fix = match sysctl("kptr_restrict") {
         Some(2) => "kernel.kptr_restrict is 2: set it to 1 or 0",
-        _ if !std::path::Path::new("/proc/kallsyms").exists() => "there is no /proc/kallsyms: build with CONFIG_KALLSYMS",
+        _ if !std::path::Path::new("/proc/kallsyms").exists() => {
+            "there is no /proc/kallsyms: build with CONFIG_KALLSYMS"
+        }
         _ => "record as root, or with CAP_SYSLOG",
     };
     format!("The kernel hid its symbols' addresses from the recorder, so functions have no names ({fix}).")

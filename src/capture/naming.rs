@@ -31,7 +31,8 @@ impl Naming {
         let mut frame = |address| builder.frame(address, self.symbols.find(address));
         let mut stack: Vec<Frame> = addresses(raw_stack, 8, Endian::NATIVE).map(&mut frame).collect();
         // What an interrupt happened to land on is noise, and would make new stacks without end.
-        let is_entry = |frame: &Frame| frame.symbol.as_deref().map(functions::bare).is_some_and(functions::is_interrupt_entry);
+        let is_entry =
+            |frame: &Frame| frame.symbol.as_deref().map(functions::bare).is_some_and(functions::is_interrupt_entry);
         if let Some(entry) = stack.iter().position(is_entry) {
             stack.truncate(entry + 1);
         }

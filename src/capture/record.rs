@@ -5,7 +5,7 @@ use super::disk::{self, Counters};
 use super::session::{Options, Session};
 use super::workload::{self, Workload};
 use crate::error::{Context, Error, Result};
-use crate::sys::signals::Signals;
+use crate::sys::signals::{self, Signals};
 use crate::sys::system;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -43,6 +43,8 @@ pub struct Progress {
 pub trait Status {
     fn notice(&mut self, text: &str);
     fn progress(&mut self, progress: &Progress);
+    /// Ctrl-Z is about to give the terminal back to the shell.
+    fn suspending(&mut self);
     /// The file is closed. The command may still be running.
     fn finished(&mut self, progress: &Progress);
     /// Said at once, because the command may go on for hours.
@@ -66,7 +68,11 @@ struct Run<'a> {
 }
 
 /// `destination` is opened only once the kernel has agreed, so that a shut gate is the first news.
-pub fn record(plan: &Plan, destination: impl FnOnce() -> Result<Destination>, status: &mut dyn Status) -> Result<Outcome> {
+pub fn record(
+    plan: &Plan,
+    destination: impl FnOnce() -> Result<Destination>,
+    status: &mut dyn Status,
+) -> Result<Outcome> {
     system::share_one_heap();
     let signals = workload::catch_signals().context("cannot watch for signals")?;
     let words = plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
@@ -100,7 +106,10 @@ pub fn record(plan: &Plan, destination: impl FnOnce() -> Result<Destination>, st
         Err(error) => run.status.failed(error),
     }
     let exit_status = run.wait_for_command();
-    Ok(Outcome { exit_status: if stored.is_ok() { exit_status } else { 1 }, recorded: stored.is_ok().then_some(destination) })
+    Ok(Outcome {
+        exit_status: if stored.is_ok() { exit_status } else { 1 },
+        recorded: stored.is_ok().then_some(destination),
+    })
 }
 
 impl Run<'_> {
@@ -131,10 +140,14 @@ impl Run<'_> {
     fn handle_signals(&mut self) -> bool {
         let mut stop = false;
         while let Some(signal) = self.signals.pending() {
-            match &self.workload {
+            match &mut self.workload {
                 _ if signal.number == libc::SIGCHLD => {}
                 Some(workload) => workload.forward(signal),
-                None => stop = true,
+                None => stop |= signal.number != libc::SIGTSTP,
+            }
+            if signal.number == libc::SIGTSTP {
+                self.status.suspending();
+                signals::take_default_action(signal.number);
             }
         }
         stop
@@ -155,7 +168,8 @@ impl Run<'_> {
     }
 
     fn progress(&self) -> Progress {
-        let [events, lost, bytes] = [&self.counters.events, &self.counters.lost, &self.counters.bytes].map(|n| n.load(Relaxed));
+        let [events, lost, bytes] =
+            [&self.counters.events, &self.counters.lost, &self.counters.bytes].map(|n| n.load(Relaxed));
         Progress { elapsed: self.began.elapsed(), events, lost, bytes }
     }
 }

@@ -177,7 +177,8 @@ fn ring_bytes(asked: Option<RingSize>, cpus: usize) -> usize {
 /// Tries again with less, for as long as the kernel refuses something that can be done without.
 fn open_cpus(cpus: &[u16], setup: &mut Setup) -> Result<Opened> {
     loop {
-        let is_offline = |error: &OpenError| matches!(error, OpenError::Event(cause) if cause.raw_os_error() == Some(libc::ENODEV));
+        let is_offline =
+            |error: &OpenError| matches!(error, OpenError::Event(cause) if cause.raw_os_error() == Some(libc::ENODEV));
         let attempts = cpus.iter().map(|&cpu| CpuEvents::open(setup, cpu));
         match attempts.filter(|attempt| !attempt.as_ref().is_err_and(is_offline)).collect::<Result<Opened, _>>() {
             Ok(opened) if opened.is_empty() => {

@@ -75,7 +75,10 @@ impl LiveSource {
             drainers.push((received, 0));
         }
         let asides = inlet.asides.clone();
-        Ok((LiveSource { machine, naming, drainers, asides, sequencer: Sequencer::default(), drained_all: false }, inlet))
+        Ok((
+            LiveSource { machine, naming, drainers, asides, sequencer: Sequencer::default(), drained_all: false },
+            inlet,
+        ))
     }
 
     fn receive(&mut self) -> Result<()> {

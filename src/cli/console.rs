@@ -51,7 +51,7 @@ pub fn progress_below_command(text: &str) {
         Some((text, rows @ 3..)) if !system::is_raw_terminal(stderr().as_fd()) => {
             let eraser = format!("\x1b7\x1b[r\x1b[{rows}H\x1b[K\x1b8");
             if swap_eraser(eraser.clone()) != eraser {
-                emit(&format!("\x1bD\x1bM\x1b7\x1b[1;{}r\x1b8", rows - 1));
+                emit(&format!("\x1b[J\x1bD\x1bM\x1b7\x1b[1;{}r\x1b8", rows - 1));
             }
             emit(&format!("\x1b7\x1b[{rows}H{text}\x1b[K\x1b8"));
         }

@@ -26,20 +26,35 @@ pub fn run(arguments: &Arguments, root: clap::Command) -> Result<u8> {
     root.build();
     for command in std::iter::once(&root).chain(root.get_subcommands()) {
         let path = directory.join(Man::new(command.clone()).get_filename());
-        page(command).and_then(|page| std::fs::write(&path, page)).context(format_args!("cannot write {}", path.display()))?;
+        page(command)
+            .and_then(|page| std::fs::write(&path, page))
+            .context(format_args!("cannot write {}", path.display()))?;
     }
     Ok(0)
 }
 
 fn page(command: &clap::Command) -> io::Result<Vec<u8>> {
     let mut page = Vec::new();
-    let bare = command.clone().after_long_help(None::<&str>).after_help(None::<&str>).version(None::<&str>);
-    Man::new(bare).source("kmem").manual("kmem manual").render(&mut page)?;
+    let bare = command.clone();
+    let usage = bare.clone().render_usage().to_string();
+    let man = Man::new(bare).source("kmem").manual("kmem manual");
+    man.render_title(&mut page)?;
+    man.render_name_section(&mut page)?;
+    writeln!(page, ".SH SYNOPSIS\n{}", escaped(usage.trim_start_matches("Usage: ")))?;
+    man.render_description_section(&mut page)?;
+    man.render_options_section(&mut page)?;
+    if command.has_subcommands() {
+        man.render_subcommands_section(&mut page)?;
+    }
     for line in command.get_after_long_help().map(ToString::to_string).unwrap_or_default().lines() {
         match line.strip_suffix(':').filter(|_| !line.starts_with(' ')) {
             Some(heading) => writeln!(page, ".fi\n.SH \"{}\"\n.nf", heading.to_uppercase())?,
-            None => writeln!(page, "\\&{}", line.strip_prefix("  ").unwrap_or(line).replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq"))?,
+            None => writeln!(page, "{}", escaped(line.strip_prefix("  ").unwrap_or(line)))?,
         }
     }
     Ok(page)
+}
+
+fn escaped(line: &str) -> String {
+    format!("\\&{}", line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq"))
 }

@@ -5,6 +5,7 @@ mod info;
 mod manual;
 mod output;
 mod record;
+mod reorder;
 mod source;
 mod stat;
 
@@ -34,7 +35,9 @@ enum Command {
 
 /// Runs the `kmem` program with these arguments, the first being its name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let parsed = Cli::command().try_get_matches_from(arguments);
+    let root = Cli::command();
+    let arguments = reorder::subcommand_first(arguments.into_iter().collect(), &root);
+    let parsed = root.try_get_matches_from(arguments);
     let outcome = match parsed.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches))) {
         Ok((cli, matches)) => dispatch(cli.command, matches.subcommand().map_or(&matches, |(_, matches)| matches)),
         Err(message) => {
@@ -43,6 +46,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Ok(message.exit_code() as u8)
         }
     };
+    crate::sys::signals::die_if_interrupted();
     ExitCode::from(outcome.unwrap_or_else(|error| {
         if error.class() != Class::ReaderGone {
             console::error(&error);

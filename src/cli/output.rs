@@ -40,7 +40,13 @@ impl OutputArguments {
         let mut written = render::render(report, self.format, target.screen(), &mut out);
         // A saved table is read without the terminal that its caveats went to.
         if self.format == Format::Table && target.path.is_some() {
-            written = written.and_then(|()| report.trust.warnings.iter().try_for_each(|text| writeln!(out, "\nWarning: {}", render::text::printable(text))));
+            written = written.and_then(|()| {
+                report
+                    .trust
+                    .warnings
+                    .iter()
+                    .try_for_each(|text| writeln!(out, "\nWarning: {}", render::text::printable(text)))
+            });
         }
         let written = written.and_then(|()| out.flush());
         warn(&report.trust);
@@ -62,20 +68,33 @@ impl Target {
         Target { path: path.filter(|path| *path != Path::new("-")).map(Path::to_owned) }
     }
 
+    pub fn is(&self, path: &Path) -> bool {
+        self.path.as_deref() == Some(path)
+    }
+
     /// Called before the work, so that a long recording does not end in a mistyped path.
     pub fn check(&self, input: Option<&Metadata>) -> Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
-        let refuse = |reason: &str| Err(Error::new(format!("cannot write {}: {reason}", path.display())).hint("Choose another name with -o."));
+        let refuse = |reason: &str| {
+            Err(Error::new(format!("cannot write {}: {reason}", path.display())).hint("Choose another name with -o."))
+        };
         let is_trusted = |link: &Metadata| link.uid() == 0 || link.uid() == system::effective_user();
         if fs::symlink_metadata(path).is_ok_and(|link| link.is_symlink() && !is_trusted(&link)) {
             return refuse("it is another user's symbolic link");
         }
         match (fs::metadata(path), input) {
-            (Ok(output), Some(input)) if input.is_file() && (output.dev(), output.ino()) == (input.dev(), input.ino()) => {
+            (Ok(output), Some(input))
+                if input.is_file() && (output.dev(), output.ino()) == (input.dev(), input.ino()) =>
+            {
                 refuse("it is the recording that is being read")
             }
+            (Ok(output), _) if output.is_file() && crate::input::is_recording(path) => {
+                refuse("it is a recording, and -o names the report (-i reads a recording, and --save keeps one)")
+            }
             (Ok(output), _) if output.is_dir() => refuse("it is a directory"),
-            _ if path.parent().is_some_and(|parent| parent != Path::new("") && !parent.is_dir()) => refuse("its directory does not exist"),
+            _ if path.parent().is_some_and(|parent| parent != Path::new("") && !parent.is_dir()) => {
+                refuse("its directory does not exist")
+            }
             _ => Ok(()),
         }
     }
@@ -98,6 +117,9 @@ impl Target {
             return Screen::default();
         }
         let colour_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Screen { width: system::terminal_size(stdout().as_fd()).map(|(columns, _)| columns), colour: colour_wanted && console::is_capable_terminal(&stdout()) }
+        Screen {
+            width: system::terminal_size(stdout().as_fd()).map(|(columns, _)| columns),
+            colour: colour_wanted && console::is_capable_terminal(&stdout()),
+        }
     }
 }

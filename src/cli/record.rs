@@ -72,6 +72,11 @@ impl RecordingArguments {
         self.duration.is_some()
     }
 
+    /// Whether any option was given that means nothing without a recording.
+    pub fn is_used(&self) -> bool {
+        self.has_duration() || self.no_stacks || self.max_stack.is_some() || self.ring.is_some()
+    }
+
     pub fn plan(&self, command: &[OsString], stdout_taken: bool) -> Plan {
         Plan {
             options: Options { stacks: !self.no_stacks, max_stack: self.max_stack, ring: self.ring },
@@ -106,22 +111,38 @@ impl Status for Messages<'_> {
             return;
         }
         let lost = if progress.lost > 0 { format!(", {} lost", commas(progress.lost)) } else { String::new() };
-        let text = format!("kmem: {} s, {}, {}{lost}", progress.elapsed.as_secs(), counted(progress.events, "event"), size(progress.bytes));
+        let text = format!(
+            "kmem: {} s, {}, {}{lost}",
+            progress.elapsed.as_secs(),
+            counted(progress.events, "event"),
+            size(progress.bytes)
+        );
         match self.has_command {
             true => console::progress_below_command(&text),
             false => console::progress(&format!("{text} (Ctrl-C stops)")),
         }
     }
 
+    fn suspending(&mut self) {
+        console::clear_progress();
+    }
+
     fn finished(&mut self, progress: &Progress) {
         console::clear_progress();
         let Some(file) = self.file else { return };
         if progress.lost > 0 {
-            console::warning(&format!("{} could not be recorded. Try larger rings (-m 64M), or --no-stacks.", counted(progress.lost, "event")));
+            console::warning(&format!(
+                "{} could not be recorded. Try larger rings (-m 64M), or --no-stacks.",
+                counted(progress.lost, "event")
+            ));
         }
         let lost = if progress.lost == 0 { "none".to_owned() } else { commas(progress.lost) };
         let name = if file == Path::new("-") { "standard output".to_owned() } else { file.display().to_string() };
-        self.notice(&format!("wrote {} to {name} ({}), {lost} lost", counted(progress.events, "event"), size(progress.bytes)));
+        self.notice(&format!(
+            "wrote {} to {name} ({}), {lost} lost",
+            counted(progress.events, "event"),
+            size(progress.bytes)
+        ));
         if file.is_file() {
             let input = if file == Path::new(DEFAULT_FILE) { String::new() } else { format!(" -i {}", quoted(&name)) };
             self.notice(&format!("next: kmem stat{input} --live --caller"));
@@ -141,7 +162,8 @@ fn quoted(word: &str) -> String {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let to_stdout = matches!(arguments.output.to_str(), Some("-" | "/dev/stdout"));
     if to_stdout && std::io::stdout().is_terminal() {
-        return Err(Error::usage("a recording is binary, and standard output is a terminal").hint("Redirect it to a file, or into a pipe."));
+        return Err(Error::usage("a recording is binary, and standard output is a terminal")
+            .hint("Redirect it to a file, or into a pipe."));
     }
     let plan = arguments.recording.plan(&arguments.command, to_stdout);
     let mut status = arguments.recording.status(&plan, Some(&arguments.output));

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 #[command(next_help_heading = "Input")]
 pub struct SourceArguments {
     /// The recording, or - for standard input [default: kmem.data]
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["command", "RecordingArguments", "save"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["command", "duration"])]
     input: Option<PathBuf>,
 
     /// A copy of /proc/kallsyms, for a recording without symbols
@@ -35,17 +35,27 @@ pub struct SourceArguments {
 
 impl SourceArguments {
     /// Runs `analyse` on the input, and returns the exit status: a failed command's comes first.
-    pub fn with_input(&self, target: &Target, stdout_taken: bool, analyse: impl FnOnce(&mut Input) -> Result<u8>) -> Result<u8> {
+    pub fn with_input(
+        &self,
+        target: &Target,
+        stdout_taken: bool,
+        analyse: impl FnOnce(&mut Input) -> Result<u8>,
+    ) -> Result<u8> {
         let supplements = Supplements { kallsyms: self.kallsyms.clone() };
         if self.command.is_empty() && !self.recording.has_duration() {
-            if self.save.is_some() {
-                return Err(Error::usage("--save keeps a new recording, but there is no command or --duration to record"));
+            if self.save.is_some() || self.recording.is_used() {
+                return Err(Error::usage("a recording option was given, but nothing to record")
+                    .hint("Add -- COMMAND, or --duration."));
             }
             let mut input = Input::at(self.input.as_deref().unwrap_or(Path::new(DEFAULT_FILE)), supplements)?;
             target.check(input.metadata().as_ref())?;
             return analyse(&mut input);
         }
         target.check(None)?;
+        supplements.symbols()?;
+        if self.save.as_deref().is_some_and(|save| target.is(save)) {
+            return Err(Error::usage("--save and -o name the same file"));
+        }
         let plan = self.recording.plan(&self.command, stdout_taken);
         let destination = || self.save.as_deref().map_or_else(Destination::scratch, Destination::create_readable);
         let outcome = capture::record(&plan, destination, &mut self.recording.status(&plan, self.save.as_deref()))?;
@@ -78,6 +88,9 @@ pub struct QueryArguments {
 
 impl QueryArguments {
     pub fn query(&self) -> Query {
-        Query { window: self.time.clone().unwrap_or_default(), style: StackStyle { full: self.full_stacks, raw_ip: self.raw_ip } }
+        Query {
+            window: self.time.clone().unwrap_or_default(),
+            style: StackStyle { full: self.full_stacks, raw_ip: self.raw_ip },
+        }
     }
 }

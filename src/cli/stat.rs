@@ -49,8 +49,8 @@ pub struct Arguments {
     ///
     /// By default a table for --by shows 25 rows, and all else shows every row. With both --caller
     /// and --alloc, it applies to the one that came last before it.
-    #[arg(short, long, value_name = "N", action = ArgAction::Append, allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
-    line: Vec<i64>,
+    #[arg(short, long, value_name = "N", action = ArgAction::Append, allow_negative_numbers = true, value_parser = parse_rows)]
+    line: Vec<usize>,
 
     /// Make the summary's seven lines the CSV table
     #[arg(long)]
@@ -74,9 +74,16 @@ pub fn run(arguments: Arguments, matches: &ArgMatches) -> Result<u8> {
         summary_first: arguments.summary,
     };
     let output = &arguments.output;
+    if output.format == Format::Csv && request.tables.len() > 1 {
+        return Err(Error::usage("a CSV holds one table").hint("Ask for --alloc on its own, or use --format json."));
+    }
     arguments.source.with_input(&output.target(), output.takes_stdout(), |input| {
         output.deliver(&stat::report(&mut *input.open()?.source, &request)?).map(|()| 0)
     })
+}
+
+pub fn parse_rows(text: &str) -> Result<usize, &'static str> {
+    if text == "-1" { Ok(usize::MAX) } else { text.parse().map_err(|_| "expected a number of rows, or -1 for all") }
 }
 
 fn positions(matches: &ArgMatches, option: &str) -> Vec<usize> {
@@ -95,21 +102,27 @@ impl Arguments {
         self.by.iter().for_each(|key| keys.extend((!keys.contains(key)).then_some(*key)));
         let groupings = [
             (!self.alloc.is_empty()).then_some(Grouping::Addresses),
-            if self.by.is_empty() { (!keys.is_empty()).then_some(Grouping::Callers) } else { Some(Grouping::Keys(keys)) },
+            if self.by.is_empty() {
+                (!keys.is_empty()).then_some(Grouping::Callers)
+            } else {
+                Some(Grouping::Keys(keys))
+            },
         ];
         let table = |grouping: Grouping| TableRequest {
-            limit: (matches!(grouping, Grouping::Keys(_)) && self.output.format == Format::Table).then_some(DEFAULT_ROWS),
+            limit: (matches!(grouping, Grouping::Keys(_)) && self.output.format == Format::Table)
+                .then_some(DEFAULT_ROWS),
             sort: Default::default(),
             grouping,
         };
         let mut tables: Vec<TableRequest> = groupings.into_iter().flatten().map(table).collect();
         let Some(last) = tables.len().checked_sub(1) else { return Ok(tables) };
         let table_at = |position| {
-            let is_for_groups = last_before(matches, &["caller", "by"], position) > last_before(matches, &["alloc"], position);
+            let is_for_groups =
+                last_before(matches, &["caller", "by"], position) > last_before(matches, &["alloc"], position);
             if is_for_groups { last } else { 0 }
         };
         for (&rows, position) in self.line.iter().zip(positions(matches, "line")) {
-            tables[table_at(position)].limit = usize::try_from(rows).ok();
+            tables[table_at(position)].limit = Some(rows);
         }
         for (list, position) in self.sort.iter().zip(positions(matches, "sort")) {
             let table = &mut tables[table_at(position)];
@@ -132,6 +145,7 @@ fn sort_key(name: &str, grouping: &Grouping) -> Result<SortKey> {
     };
     key.filter(|key| keys.contains(key)).map(SortKey::Key).ok_or_else(|| {
         let names: Vec<&str> = keys.iter().map(|key| key.column(Layer::Page).key).collect();
-        Error::usage(format!("cannot sort by `{name}`")).hint(format!("This table sorts by bytes, hit, {}.", names.join(", ")))
+        Error::usage(format!("cannot sort by `{name}`"))
+            .hint(format!("This table sorts by bytes, hit, {}.", names.join(", ")))
     })
 }

@@ -46,7 +46,13 @@ impl Encoder {
         blocks
     }
 
-    fn run<T>(&mut self, table: u8, mut items: &[T], blocks: &mut Vec<Output>, mut put: impl FnMut(&T, bool, &mut Output)) {
+    fn run<T>(
+        &mut self,
+        table: u8,
+        mut items: &[T],
+        blocks: &mut Vec<Output>,
+        mut put: impl FnMut(&T, bool, &mut Output),
+    ) {
         while !items.is_empty() {
             let (mut body, mut count) = (Output::default(), 0);
             while count < items.len() && body.0.len() < BLOCK_BYTES {

@@ -184,7 +184,8 @@ impl Decoder {
         let columns = &self.columns;
         let count = Some(columns[TIME_LOW].len()).filter(|&count| count <= Batch::CAPACITY)?;
         let [lane_low, lane_high, time_low, time_high, shape_low, shape_high] =
-            [LANE_LOW, LANE_HIGH, TIME_LOW, TIME_HIGH, SHAPE_LOW, SHAPE_HIGH].map(|column| columns[column].get(..count));
+            [LANE_LOW, LANE_HIGH, TIME_LOW, TIME_HIGH, SHAPE_LOW, SHAPE_HIGH]
+                .map(|column| columns[column].get(..count));
         let (lane_low, lane_high, time_low, time_high) = (lane_low?, lane_high?, time_low?, time_high?);
         let (shape_low, shape_high) = (shape_low?, shape_high?);
 

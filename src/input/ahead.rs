@@ -40,7 +40,8 @@ impl Source for ReadAhead {
     }
 
     fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
-        let (filled, more) = self.filled.recv().map_err(|_| Error::new("the thread that reads the input has died"))??;
+        let (filled, more) =
+            self.filled.recv().map_err(|_| Error::new("the thread that reads the input has died"))??;
         // After the last batch there is nobody to take it.
         let _ = self.spent.send(std::mem::replace(batch, filled));
         Ok(more)

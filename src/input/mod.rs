@@ -20,6 +20,27 @@ pub struct Supplements {
     pub kallsyms: Option<PathBuf>,
 }
 
+impl Supplements {
+    pub fn symbols(&self) -> Result<Option<SymbolTable>> {
+        let Some(path) = &self.kallsyms else { return Ok(None) };
+        let table = File::open(path)
+            .map(BufReader::new)
+            .and_then(SymbolTable::read)
+            .context(format_args!("cannot read {}", path.display()))?;
+        if table.is_empty() {
+            return Err(Error::new(format!("{} has no symbols with addresses", path.display()))
+                .hint("Copy /proc/kallsyms as root: for anyone else its addresses read as zero."));
+        }
+        Ok(Some(table))
+    }
+}
+
+pub fn is_recording(path: &Path) -> bool {
+    let mut start = Vec::new();
+    File::open(path).and_then(|file| file.take(SNIFF_BYTES).read_to_end(&mut start)).is_ok()
+        && format::is_kmem_file(&start)
+}
+
 pub struct Input {
     pub name: String,
     file: File,
@@ -35,13 +56,20 @@ impl Input {
     /// `-` is standard input.
     pub fn at(path: &Path, supplements: Supplements) -> Result<Input> {
         if path == Path::new("-") {
+            if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
+                return Err(
+                    Error::usage("standard input is a terminal").hint("Pipe a recording in, or name it with -i.")
+                );
+            }
             let stdin = std::io::stdin().as_fd().try_clone_to_owned().context("cannot read standard input")?;
             return Ok(Input { name: "standard input".to_owned(), file: stdin.into(), supplements });
         }
         let name = path.display().to_string();
         let file = File::open(path).map_err(|cause| {
             let hint = match cause.kind() {
-                std::io::ErrorKind::PermissionDenied => "Recordings are private to whoever made them: use sudo, or chown the file.",
+                std::io::ErrorKind::PermissionDenied => {
+                    "Recordings are private to whoever made them: use sudo, or chown the file."
+                }
                 _ => "Name a recording with -i, or make one with: sudo kmem record -- COMMAND",
             };
             Error::new(format!("cannot open {name}: {}", crate::error::describe(&cause))).hint(hint)
@@ -60,10 +88,7 @@ impl Input {
     }
 
     pub fn open(&mut self) -> Result<Opened> {
-        let symbols = match &self.supplements.kallsyms {
-            Some(path) => File::open(path).map(BufReader::new).and_then(SymbolTable::read).context(format_args!("cannot read {}", path.display()))?,
-            None => SymbolTable::default(),
-        };
+        let symbols = self.supplements.symbols()?.unwrap_or_default();
         self.open_source(symbols).map_err(|error| error.within(&self.name))
     }
 

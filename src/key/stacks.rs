@@ -33,7 +33,13 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn new(style: StackStyle) -> Stacks {
-        Stacks { style, frames: Vec::new(), by_symbol: HashMap::new(), slab: "[slab]".into(), unknown: "[unknown]".into() }
+        Stacks {
+            style,
+            frames: Vec::new(),
+            by_symbol: HashMap::new(),
+            slab: "[slab]".into(),
+            unknown: "[unknown]".into(),
+        }
     }
 
     pub fn catch_up(&mut self, catalog: &Catalog) {
@@ -100,7 +106,7 @@ impl Stacks {
         site.shape.kind.layer() == Layer::Page && first.is_some_and(|&frame| self.part(frame) == Part::SlabRefill)
     }
 
-    fn caller_frame(&self, site: &Site, catalog: &Catalog) -> Option<FrameId> {
+    pub fn caller_frame(&self, site: &Site, catalog: &Catalog) -> Option<FrameId> {
         site.call_site.or_else(|| self.below_allocator(site, catalog).first().copied())
     }
 

@@ -36,17 +36,23 @@ impl Node<'_> {
             match section.path.get(self.depth) {
                 Some(name) if written.contains(&name) => {}
                 Some(name) => {
-                    let sections = self.sections.iter().copied().filter(|other| other.path.get(self.depth) == Some(name));
+                    let sections =
+                        self.sections.iter().copied().filter(|other| other.path.get(self.depth) == Some(name));
                     object.serialize_entry(name, &Node { sections: sections.collect(), depth: self.depth + 1 })?;
                     written.push(name);
                 }
                 None if section.layout == Layout::Facts => {
                     let columns = table.visible(Audience::Programs);
-                    columns.iter().try_for_each(|&at| object.serialize_entry(table.columns[at].key, &table.rows[0][at]))?;
+                    columns
+                        .iter()
+                        .try_for_each(|&at| object.serialize_entry(table.columns[at].key, &table.rows[0][at]))?;
                 }
                 None => {
                     let columns = &table.visible(Audience::Programs)[1..];
-                    table.rows.iter().try_for_each(|row| object.serialize_entry(row[0].as_text(), &Row { table, columns, row }))?;
+                    table
+                        .rows
+                        .iter()
+                        .try_for_each(|row| object.serialize_entry(row[0].as_text(), &Row { table, columns, row }))?;
                 }
             }
         }

@@ -33,13 +33,16 @@ fn seven_lines(table: &Table, out: &mut dyn Write) -> io::Result<()> {
 }
 
 pub fn orders(table: &Table, highest: u8, out: &mut dyn Write) -> io::Result<()> {
-    let mut line = |first: &str, cells: [&str; 5]| writeln!(out, "{first:>5}{}", cells.map(|cell| format!("  {cell:>12}")).concat());
+    let mut line = |first: &str, cells: [&str; 5]| {
+        writeln!(out, "{first:>5}{}", cells.map(|cell| format!("  {cell:>12}")).concat())
+    };
     line("Order", ["Unmovable", "Reclaimable", "Movable", "Reserved", "CMA/Isolated"])?;
     line("-----", ["------------"; 5])?;
     for order in 0..=highest.max(10) {
         let cells = MigrateType::ALL.map(|migrate| {
             let is_cell = |row: &&Vec<Value>| {
-                table.cell(row, "order").as_int() == u64::from(order) && table.cell(row, "migratetype").as_text() == migrate.name()
+                table.cell(row, "order").as_int() == u64::from(order)
+                    && table.cell(row, "migratetype").as_text() == migrate.name()
             };
             table.rows.iter().find(is_cell).map_or(".".to_owned(), |row| commas(table.cell(row, "count").as_int()))
         });
@@ -52,7 +55,8 @@ pub fn orders(table: &Table, highest: u8, out: &mut dyn Write) -> io::Result<()>
 pub fn page_callers(section: &Section, out: &mut dyn Write) -> io::Result<()> {
     let table = &section.table;
     let flags = |row: &[Value]| table.cell(row, "gfp").as_text().to_owned();
-    let legend: BTreeSet<(Value, String)> = table.rows.iter().map(|row| (table.cell(row, "gfp_bits").clone(), flags(row))).collect();
+    let legend: BTreeSet<(Value, String)> =
+        table.rows.iter().map(|row| (table.cell(row, "gfp_bits").clone(), flags(row))).collect();
     let width = legend.iter().map(|(_, flags)| abbreviate(flags).len()).fold("GFP flags".len(), usize::max);
     writeln!(out, "#\n# GFP flags\n# ---------")?;
     for (bits, flags) in &legend {
@@ -64,7 +68,11 @@ pub fn page_callers(section: &Section, out: &mut dyn Write) -> io::Result<()> {
     let rule = "-".repeat(RULE_WIDTH);
     let pfn_title = if has_pfn { format!(" {:<16} |", "PFN") } else { String::new() };
     writeln!(out, "\n{rule}")?;
-    writeln!(out, "{pfn_title} {:>16} | Hits      | Order | Mig.type | {:<width$} | Callsite\n{rule}", section.title, "GFP flags")?;
+    writeln!(
+        out,
+        "{pfn_title} {:>16} | Hits      | Order | Mig.type | {:<width$} | Callsite\n{rule}",
+        section.title, "GFP flags"
+    )?;
     for row in &table.rows {
         let number = |key| table.cell(row, key).as_int();
         if has_pfn {
@@ -79,7 +87,12 @@ pub fn page_callers(section: &Section, out: &mut dyn Write) -> io::Result<()> {
         };
         let (kilobytes, caller) = (number("bytes") / 1024, printable(table.cell(row, "caller").as_text()));
         let flags = abbreviate(&flags(row));
-        writeln!(out, " {kilobytes:>16} | {:>9} | {:>5} | {migrate:>8} | {flags:<width$} | {caller}", number("count"), number("order"))?;
+        writeln!(
+            out,
+            " {kilobytes:>16} | {:>9} | {:>5} | {migrate:>8} | {flags:<width$} | {caller}",
+            number("count"),
+            number("order")
+        )?;
     }
     writeln!(out, "{rule}")
 }

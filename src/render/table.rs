@@ -27,7 +27,11 @@ pub fn write(report: &Report, screen: Screen, out: &mut dyn Write) -> io::Result
             Layout::PageCallers => perf_layout::page_callers(section, out)?,
         }
         if section.table.omitted > 0 {
-            writeln!(out, "... and {} (-l sets how many are shown)", counted(section.table.omitted as u64, "more row"))?;
+            writeln!(
+                out,
+                "... and {} (-l sets how many are shown)",
+                counted(section.table.omitted as u64, "more row")
+            )?;
         }
     }
     Ok(())
@@ -45,7 +49,8 @@ fn title(section: &Section, screen: Screen, out: &mut dyn Write) -> io::Result<(
 fn facts(section: &Section, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
     title(section, screen, out)?;
     let table = &section.table;
-    let known: Vec<usize> = table.visible(Audience::People).into_iter().filter(|&at| table.rows[0][at] != Value::Null).collect();
+    let known: Vec<usize> =
+        table.visible(Audience::People).into_iter().filter(|&at| table.rows[0][at] != Value::Null).collect();
     let indent = known.iter().map(|&at| table.columns[at].title.width() + GAP).max().unwrap_or(0);
     let room = screen.width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(NARROWEST_TEXT));
     for at in known {

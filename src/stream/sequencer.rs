@@ -34,7 +34,10 @@ pub enum Aside {
     Pause,
     Resume,
     /// The kernel's page counters. The time from one to the next is audited, unless a pause is in it.
-    Counters { pgalloc: u64, pgfree: u64 },
+    Counters {
+        pgalloc: u64,
+        pgfree: u64,
+    },
 }
 
 #[derive(Default)]
@@ -155,7 +158,11 @@ mod tests {
         let mut batch = Batch::default();
         sequencer.release(watermark, 0);
         sequencer.fill(&mut batch);
-        batch.events.iter().map(|event| (event.address, batch.tasks[usize::from(event.task)].comm.to_string())).collect()
+        batch
+            .events
+            .iter()
+            .map(|event| (event.address, batch.tasks[usize::from(event.task)].comm.to_string()))
+            .collect()
     }
 
     #[test]

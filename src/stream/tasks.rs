@@ -15,12 +15,29 @@ const REMEMBERED_EXITS: usize = 8_192;
 pub enum TaskChange {
     /// A task that was there before recording began.
     Existing(Task),
-    Named { pid: u32, tid: u32, comm: Name },
-    Forked { pid: u32, parent_pid: u32, tid: u32, parent_tid: u32 },
-    Exited { tid: u32 },
+    Named {
+        pid: u32,
+        tid: u32,
+        comm: Name,
+    },
+    Forked {
+        pid: u32,
+        parent_pid: u32,
+        tid: u32,
+        parent_tid: u32,
+    },
+    Exited {
+        tid: u32,
+    },
     /// The next process that `parent_tid` forks is the recorded command.
-    Launching { parent_tid: u32, comm: Name },
-    Cgroup { id: u32, path: Name },
+    Launching {
+        parent_tid: u32,
+        comm: Name,
+    },
+    Cgroup {
+        id: u32,
+        path: Name,
+    },
 }
 
 #[derive(Default)]

@@ -55,7 +55,8 @@ impl PerfEvent {
         attr.set_sample_id_all(1);
         attr.set_exclude_callchain_user(1);
         // SAFETY: `attr` is initialised, states its own size, and outlives the call.
-        let fd = checked(unsafe { perf_event_open(&mut attr, -1, cpu.into(), -1, bindings::PERF_FLAG_FD_CLOEXEC.into()) })?;
+        let fd =
+            checked(unsafe { perf_event_open(&mut attr, -1, cpu.into(), -1, bindings::PERF_FLAG_FD_CLOEXEC.into()) })?;
         // SAFETY: the descriptor is new, so nothing else owns it.
         Ok(PerfEvent(unsafe { File::from_raw_fd(fd) }))
     }

@@ -12,6 +12,8 @@ const CHANGED_SIGNALS: [i32; 3] = [libc::SIGPIPE, libc::SIGCHLD, libc::SIGXFSZ];
 struct Inherited {
     ignored: [bool; CHANGED_SIGNALS.len()],
     open_files: libc::rlimit,
+    /// Rust opens /dev/null in place of a closed standard descriptor.
+    closed: [bool; 3],
 }
 
 static INHERITED: OnceLock<Inherited> = OnceLock::new();
@@ -32,7 +34,9 @@ fn inherited() -> Inherited {
         let mut open_files = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: the call writes one rlimit.
         unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut open_files) };
-        Inherited { ignored: CHANGED_SIGNALS.map(signals::is_ignored), open_files }
+        // SAFETY: takes no pointer, and only asks.
+        let closed = [0, 1, 2].map(|fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } < 0);
+        Inherited { ignored: CHANGED_SIGNALS.map(signals::is_ignored), open_files, closed }
     })
 }
 
@@ -50,8 +54,11 @@ pub fn restore_on_exec(command: &mut Command, signals: &Signals) {
         for (number, ignored) in CHANGED_SIGNALS.into_iter().zip(inherited.ignored) {
             signals::set_ignored(number, ignored);
         }
-        // SAFETY: both calls only read their arguments.
+        // SAFETY: the calls only read their arguments, and the child runs no more code of ours.
         unsafe {
+            for fd in (0..3).filter(|&fd| inherited.closed[fd as usize]) {
+                libc::close(fd);
+            }
             libc::setrlimit(libc::RLIMIT_NOFILE, &inherited.open_files);
             libc::sigprocmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
         }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Signal {
@@ -80,4 +81,33 @@ pub fn set_ignored(number: i32, ignored: bool) {
 pub fn send(pid: u32, number: i32) {
     // SAFETY: takes no pointer.
     unsafe { libc::kill(pid as libc::pid_t, number) };
+}
+
+/// Has the signal's default effect at once, although it is blocked.
+pub fn take_default_action(number: i32) {
+    // SAFETY: both sets are initialised before they are read.
+    unsafe {
+        let (mut set, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, number);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, &mut before);
+        libc::raise(number);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+    }
+}
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Notes that Ctrl-C has killed the recorded command.
+pub fn note_interrupt() {
+    INTERRUPTED.store(true, Relaxed);
+}
+
+/// A shell leaves a loop only if its child died of the Ctrl-C, and then shows 130 as the status.
+/// The leader of a session has no such shell.
+pub fn die_if_interrupted() {
+    // SAFETY: takes no pointer.
+    if INTERRUPTED.load(Relaxed) && unsafe { libc::getsid(0) } as u32 != std::process::id() {
+        take_default_action(libc::SIGINT);
+    }
 }

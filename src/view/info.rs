@@ -93,5 +93,6 @@ fn zones(recording: &Recording) -> Option<Section> {
         let bytes = zone.frames.saturating_mul(machine.page_size);
         vec![zone.node.into(), zone.name.as_str().into(), zone.start_pfn.into(), bytes.into()]
     });
-    (!machine.zones.is_empty()).then(|| Section::new(&["zones"], "Memory layout", Layout::Plain, Table::new(&columns, rows)))
+    (!machine.zones.is_empty())
+        .then(|| Section::new(&["zones"], "Memory layout", Layout::Plain, Table::new(&columns, rows)))
 }

@@ -104,12 +104,21 @@ fn compare(a: &Row, b: &Row, order: &[SortKey], keys: &[Key]) -> Ordering {
     let by = |sort: &SortKey| match sort {
         SortKey::Bytes => a.amount.bytes.cmp(&b.amount.bytes),
         SortKey::Count => a.amount.count.cmp(&b.amount.count),
-        SortKey::Key(key) => keys.iter().position(|known| known == key).map_or(Ordering::Equal, |at| a.values[at].cmp(&b.values[at])),
+        SortKey::Key(key) => {
+            keys.iter().position(|known| known == key).map_or(Ordering::Equal, |at| a.values[at].cmp(&b.values[at]))
+        }
     };
     order.iter().map(by).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
 }
 
-fn group_section(analysis: &Analysis, layer: Layer, moment: Moment, request: &TableRequest, ranked: &[Row], is_groups: bool) -> Section {
+fn group_section(
+    analysis: &Analysis,
+    layer: Layer,
+    moment: Moment,
+    request: &TableRequest,
+    ranked: &[Row],
+    is_groups: bool,
+) -> Section {
     let keys = request.grouping.keys(layer);
     let is_perfs = !matches!(request.grouping, Grouping::Keys(_));
     let whole = analysis.totals(layer).sum(moment).bytes;

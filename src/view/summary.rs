@@ -17,9 +17,16 @@ pub fn seven_lines(analysis: &Analysis, layer: Layer) -> Section {
 pub fn orders(analysis: &Analysis, moment: Moment) -> Section {
     let totals = analysis.totals(Layer::Page);
     let highest = totals.orders(Moment::Total).map(|(order, ..)| order).max().unwrap_or(0);
-    let columns = [Column::new("order", "Order", Unit::Name), Column::new("migratetype", "Migrate type", Unit::Name), COUNT, BYTES];
+    let columns = [
+        Column::new("order", "Order", Unit::Name),
+        Column::new("migratetype", "Migrate type", Unit::Name),
+        COUNT,
+        BYTES,
+    ];
     let rows = totals.orders(moment);
-    let rows = rows.map(|(order, migrate, amount)| vec![order.into(), migrate.name().into(), amount.count.into(), amount.bytes.into()]);
+    let rows = rows.map(|(order, migrate, amount)| {
+        vec![order.into(), migrate.name().into(), amount.count.into(), amount.bytes.into()]
+    });
     Section::new(&["page", "orders"], "", Layout::Orders { highest }, Table::new(&columns, rows))
 }
 

@@ -59,16 +59,23 @@ fn audit_findings(audit: &Audit, page_size: u64) -> impl Iterator<Item = String>
 
 /// For a report that names the callers of `groups`: says why, if it cannot.
 pub fn explain_callers(analysis: &Analysis, groups: impl IntoIterator<Item = GroupId>, trust: &mut Trust) {
-    let (recording, mut stackless, mut nameless) = (&analysis.recording, false, false);
+    let (recording, mut stackless, mut cut_short, mut nameless) = (&analysis.recording, false, false, false);
     for group in groups {
         let site = analysis.groups.example(group, recording);
         stackless |= site.stack == 0 && site.call_site.is_none();
+        cut_short |= site.stack != 0 && analysis.groups.stacks.caller_frame(site, &recording.catalog).is_none();
         nameless |= analysis.groups.stacks.lacks_symbol(site, &recording.catalog);
     }
     if stackless && !recording.holds.stacks {
         trust.warnings.push(
             "The recording has no stacks, so callers are unknown. Record with kmem record (without --no-stacks), \
              perf record -g or trace-cmd record -T."
+                .to_owned(),
+        );
+    }
+    if cut_short {
+        trust.warnings.push(
+            "Some stacks end inside the allocator, so their callers are unknown. Record deeper stacks (--max-stack)."
                 .to_owned(),
         );
     }

@@ -155,7 +155,12 @@ impl Frames {
                 let leaf = &self.leaves[entry as usize];
                 match leaf.slots[bit] {
                     slot if slot & BLOCK != 0 => self.extend_run(&mut run, (slot, 1), superseded, report),
-                    slot => report(Taken { owner: single(slot, leaf.stamps[bit]), frames: 1, is_last: true, was_superseded: superseded }),
+                    slot => report(Taken {
+                        owner: single(slot, leaf.stamps[bit]),
+                        frames: 1,
+                        is_last: true,
+                        was_superseded: superseded,
+                    }),
                 }
             }
         }
@@ -185,7 +190,12 @@ impl Frames {
             if block.frames_left == 0 {
                 self.spare_blocks.push(slot ^ BLOCK);
             }
-            report(Taken { owner: block.owner, frames, is_last: block.frames_left == 0, was_superseded: block.was_superseded });
+            report(Taken {
+                owner: block.owner,
+                frames,
+                is_last: block.frames_left == 0,
+                was_superseded: block.was_superseded,
+            });
         }
     }
 

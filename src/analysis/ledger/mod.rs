@@ -42,7 +42,10 @@ struct Scale {
 impl Scale {
     #[inline(always)]
     fn span(self, event: &Event) -> (u64, u64) {
-        (event.address.min(HIGHEST_FRAME) >> self.sample_shift, 1 << event.shape.order.saturating_sub(self.sample_shift))
+        (
+            event.address.min(HIGHEST_FRAME) >> self.sample_shift,
+            1 << event.shape.order.saturating_sub(self.sample_shift),
+        )
     }
 
     #[inline(always)]
@@ -64,7 +67,11 @@ impl Scale {
             stamp,
             order,
             migrate,
-            amount: Amount { count: self.weight(order) * u64::from(taken.is_last), bytes: self.bytes(taken.frames), requested: 0 },
+            amount: Amount {
+                count: self.weight(order) * u64::from(taken.is_last),
+                bytes: self.bytes(taken.frames),
+                requested: 0,
+            },
             superseded,
             fate: taken.is_last.then_some(if taken.was_superseded { Fate::Missed } else { Fate::Freed }),
             crossed_cpus: false,
@@ -103,7 +110,9 @@ impl Ledger {
         let totals = &mut self.totals[layer as usize];
         let amount = Amount { count: scale.weight(0), bytes: scale.bytes(1), requested: 0 };
         match (is_alloc, slot.take()) {
-            (true, None) => slot.give(admit(totals, event, Allocation { layer, group, amount, sets_peak: false }, observer)),
+            (true, None) => {
+                slot.give(admit(totals, event, Allocation { layer, group, amount, sets_peak: false }, observer))
+            }
             (false, Some(owner)) => {
                 let release = scale.release(Taken { owner, frames: 1, is_last: true, was_superseded: false }, false);
                 totals.released(&release);
@@ -163,7 +172,8 @@ impl Ledger {
     fn allocate_frames(&mut self, event: &Event, group: GroupId, observer: &mut impl Observer) {
         self.release_frames(event, true, observer);
         let (first, count) = self.scale.span(event);
-        let amount = Amount { count: self.scale.weight(event.shape.order), bytes: self.scale.bytes(count), requested: 0 };
+        let amount =
+            Amount { count: self.scale.weight(event.shape.order), bytes: self.scale.bytes(count), requested: 0 };
         let allocation = Allocation { layer: Layer::Page, group, amount, sets_peak: false };
         let owner = admit(&mut self.totals[Layer::Page as usize], event, allocation, observer);
         self.frames.give(first, count, owner);
@@ -214,7 +224,8 @@ impl Ledger {
 
     fn free_object(&mut self, event: &Event, bytes: u64, observer: &mut impl Observer) {
         let matched = self.release_object(event, false, observer);
-        let free = Free { layer: event.shape.kind.layer(), count: 1, matched, unowned_bytes: if matched { 0 } else { bytes } };
+        let free =
+            Free { layer: event.shape.kind.layer(), count: 1, matched, unowned_bytes: if matched { 0 } else { bytes } };
         self.count_free(event, free, observer);
     }
 }
