@@ -71,7 +71,10 @@ pub(crate) trait Context<T> {
 
 impl<T> Context<T> for io::Result<T> {
     fn context(self, doing: impl Display) -> Result<T> {
-        self.map_err(|cause| Error::new(format!("{doing}: {}", describe(&cause))))
+        self.map_err(|cause| match cause.downcast::<Error>() {
+            Ok(own) => own,
+            Err(cause) => Error::new(format!("{doing}: {}", describe(&cause))),
+        })
     }
 }
 

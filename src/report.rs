@@ -128,13 +128,16 @@ pub enum Layout {
     /// One row, shown as a line for each column. In JSON, members of the object at its path.
     Facts,
     /// `perf kmem`'s. In JSON, an object with a member for each row.
-    PageSummary,
+    SevenLines,
+    /// `perf kmem`'s. In JSON, as `Facts`.
+    SlabSummary,
     /// `perf kmem`'s grid of orders and migrate types, with rows to at least the `highest` order.
     Orders {
         highest: u8,
     },
     /// `perf kmem`'s table of callers or pages.
     PageCallers,
+    SlabCallers,
 }
 
 #[derive(Debug, Clone)]

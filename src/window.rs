@@ -59,3 +59,11 @@ impl<R: Read> Window<R> {
         self.consumed
     }
 }
+
+impl<R: Read> Read for Window<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.peek(1)?.read(buffer)?;
+        self.consume(length);
+        Ok(length)
+    }
+}

@@ -2,7 +2,7 @@
 //! site, never for each event.
 
 use crate::key::{Key, Scope, StackStyle, Stacks};
-use crate::model::{Event, Layer, Recording, Site, SiteId};
+use crate::model::{Event, Layer, Name, Recording, Site, SiteId};
 use crate::report::Value;
 use hashbrown::HashMap;
 use std::hash::Hash;
@@ -41,6 +41,8 @@ pub struct Groups {
     site_keys: Vec<Key>,
     by_address: bool,
     pub stacks: Stacks,
+    /// For the sites that do not name their cache.
+    pub(super) cache_names: HashMap<SiteId, Name>,
     /// Sites that agree in their keys are one class.
     site_classes: Numbering<(Layer, Vec<Value>)>,
     class_of_site: Vec<u32>,
@@ -55,6 +57,7 @@ impl Groups {
             site_keys: keys.iter().copied().filter(|key| key.scope() == Scope::Site).collect(),
             by_address: keys.contains(&Key::Address),
             stacks: Stacks::new(style),
+            cache_names: HashMap::new(),
             site_classes: Numbering::default(),
             class_of_site: Vec::new(),
             examples: Vec::new(),
@@ -84,6 +87,9 @@ impl Groups {
         let catalog = &recording.catalog;
         self.stacks.catch_up(catalog);
         for (id, site) in catalog.sites.iter().enumerate().skip(self.class_of_site.len()) {
+            let learned = self.cache_names.get(&(id as SiteId)).filter(|_| site.cache.is_none());
+            let named = learned.map(|name| Site { cache: Some(name.clone()), ..site.clone() });
+            let site = named.as_ref().unwrap_or(site);
             let values = self.site_keys.iter().map(|key| key.of_site(site, catalog, &self.stacks)).collect();
             let class = self.site_classes.number((site.shape.kind.layer(), values));
             self.class_of_site.push(class);

@@ -5,6 +5,7 @@ mod groups;
 mod ledger;
 mod observer;
 mod rows;
+mod survey;
 mod tally;
 mod totals;
 mod window;
@@ -16,14 +17,17 @@ pub use tally::{Amount, Moment, Tally};
 pub use totals::Totals;
 pub use window::Window;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::key::{Key, StackStyle};
-use crate::model::{Batch, Layer, Machine, Recording, Source};
+use crate::model::{Batch, Layer, Machine, Recording, Replay, Source};
 use ledger::Ledger;
+use survey::Findings;
 
 /// Which events to analyse, and how to name their stacks.
 #[derive(Debug, Clone, Default)]
 pub struct Query {
+    /// Empty for whatever the recording holds.
+    pub layers: Vec<Layer>,
     pub window: Window,
     pub style: StackStyle,
 }
@@ -49,9 +53,21 @@ impl Analysis {
         }
     }
 
-    /// Reads `source` to its end.
-    pub fn run(source: &mut dyn Source, query: &Query, keys: &[Key], observer: &mut impl Observer) -> Result<Analysis> {
+    /// Reads the whole input: twice, if the query depends on what happens later.
+    pub fn run(input: &mut dyn Replay, query: &Query, keys: &[Key], observer: &mut impl Observer) -> Result<Analysis> {
+        let findings = survey::survey(input, keys)?;
+        Analysis::read(&mut *input.open(false)?, query, keys, findings, observer)
+    }
+
+    pub fn read(
+        source: &mut dyn Source,
+        query: &Query,
+        keys: &[Key],
+        findings: Findings,
+        observer: &mut impl Observer,
+    ) -> Result<Analysis> {
         let mut analysis = Analysis::new(source.machine(), query, keys);
+        analysis.groups.cache_names = findings.cache_names;
         let mut batch = Batch::default();
         loop {
             batch.clear();
@@ -72,6 +88,19 @@ impl Analysis {
         observer.before_batch(&scene);
         self.ledger.pair(events, &self.assigned, &self.recording.catalog, observer);
         observer.after_batch(&scene)
+    }
+
+    /// The allocators to report on, pages first.
+    pub fn layers(&self) -> Result<Vec<Layer>> {
+        let is_asked = |layer: &Layer| self.query.layers.is_empty() || self.query.layers.contains(layer);
+        let layers: Vec<Layer> =
+            Layer::ALL.into_iter().filter(is_asked).filter(|&layer| self.recording.has(layer)).collect();
+        match self.query.layers.first().map(|layer| layer.name()) {
+            _ if !layers.is_empty() => Ok(layers),
+            None => Ok(vec![Layer::Page]),
+            Some(name) => Err(Error::new(format!("the recording has no {name} events"))
+                .hint(format!("Leave out --{name}, or record with --{name}."))),
+        }
     }
 
     pub fn totals(&self, layer: Layer) -> &Totals {

@@ -7,7 +7,8 @@ use crate::model::{Event, Layer};
 use crate::report::Value;
 
 pub struct Rows {
-    pub keys: Vec<Key>,
+    /// By layer.
+    pub keys: [Vec<Key>; 2],
     rows: Numbering<(Layer, Vec<Value>)>,
     row_of_group: Vec<u32>,
     tallies: Vec<Tally>,
@@ -19,13 +20,14 @@ pub struct Rows {
 pub struct Row<'a> {
     pub values: &'a [Value],
     pub amount: Amount,
+    pub tally: &'a Tally,
     pub example: GroupId,
 }
 
 impl Rows {
-    pub fn new(keys: &[Key]) -> Rows {
+    pub fn new(keys: [Vec<Key>; 2]) -> Rows {
         Rows {
-            keys: keys.to_vec(),
+            keys,
             rows: Numbering::default(),
             row_of_group: Vec::new(),
             tallies: Vec::new(),
@@ -39,7 +41,12 @@ impl Rows {
         let row = |index: usize| {
             let (of, values) = &self.rows.values[index];
             let amount = self.tallies[index].at(moment, self.peak_numbers[layer as usize]);
-            (*of == layer && amount.count > 0).then(|| Row { values, amount, example: self.examples[index] })
+            (*of == layer && amount.count > 0).then(|| Row {
+                values,
+                amount,
+                tally: &self.tallies[index],
+                example: self.examples[index],
+            })
         };
         let mut rows: Vec<Row> = (0..self.tallies.len()).filter_map(row).collect();
         rows.sort_by(|a, b| {
@@ -52,8 +59,9 @@ impl Rows {
 impl Observer for Rows {
     fn before_batch(&mut self, scene: &Scene) {
         for group in self.row_of_group.len() as GroupId..scene.groups.count() as GroupId {
-            let values = self.keys.iter().map(|&key| scene.groups.value(group, key)).collect();
-            let row = self.rows.number((scene.groups.layer(group), values));
+            let layer = scene.groups.layer(group);
+            let values = self.keys[layer as usize].iter().map(|&key| scene.groups.value(group, key)).collect();
+            let row = self.rows.number((layer, values));
             self.row_of_group.push(row);
             if row as usize == self.tallies.len() {
                 self.tallies.push(Tally::default());
@@ -73,6 +81,8 @@ impl Observer for Rows {
     #[inline(always)]
     fn released(&mut self, _: &Event, release: &Release) {
         let peak_number = self.peak_numbers[release.layer as usize];
-        self.tallies[self.row_of_group[release.group as usize] as usize].remove(release.amount, peak_number);
+        let tally = &mut self.tallies[self.row_of_group[release.group as usize] as usize];
+        tally.remove(release.amount, peak_number);
+        tally.crossed_cpus += u64::from(release.crossed_cpus);
     }
 }

@@ -49,6 +49,8 @@ pub struct Tally {
     pub live: Amount,
     /// The most that this row ever held, whenever that was.
     pub own_peak_bytes: u64,
+    /// Slab objects that were freed on another CPU than they were allocated on.
+    pub crossed_cpus: u64,
     at_peak: Amount,
     settled_peak: u64,
 }

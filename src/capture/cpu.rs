@@ -16,6 +16,8 @@ pub struct Wanted {
     pub id: u16,
     pub is_free: bool,
     pub stack: bool,
+    /// In the kernel's filter language.
+    pub filter: Option<String>,
 }
 
 /// How to open each CPU. It is relaxed where the kernel turns out to be old.
@@ -71,6 +73,9 @@ impl CpuEvents {
             spec.max_stack = setup.max_stack;
         }
         let event = PerfEvent::open(&spec, cpu)?;
+        if let Some(filter) = &wanted.filter {
+            event.set_filter(filter)?;
+        }
         event.redirect(&self.tasks)?;
         let layout = (event.id()?, Attributes { sample_type: spec.sample_type, ..trailer() });
         self.tracepoints.push((event, wanted.is_free));

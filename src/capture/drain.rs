@@ -179,7 +179,7 @@ impl Decoder {
                     lane.received += 1;
                 }
             }
-            Decoded::Ignored => lane.received += 1,
+            Decoded::FreeOfNothing | Decoded::OtherEvent => lane.received += 1,
             Decoded::TooShort => {}
         }
         Some(raw.time)

@@ -3,6 +3,7 @@
 use crate::kernel::procfs;
 use crate::model::{Machine, Role, Task, name_from_bytes};
 use crate::sys::system;
+use std::collections::BTreeMap;
 use std::io::BufRead;
 use std::path::Path;
 
@@ -33,9 +34,19 @@ pub fn describe() -> Machine {
         cpus: Some(online_cpus().len() as u32),
         page_size: system::page_size() as u64,
         zones: procfs::zones(&read("/proc/zoneinfo").unwrap_or_default()),
+        cpu_nodes: cpu_nodes(),
         clock: Some("monotonic".to_owned()),
         ..Machine::default()
     }
+}
+
+fn cpu_nodes() -> BTreeMap<u16, u32> {
+    let nodes = procfs::cpu_list(&read("/sys/devices/system/node/online").unwrap_or_default());
+    let cpus_of =
+        |node: u16| procfs::cpu_list(&read(format!("/sys/devices/system/node/node{node}/cpulist")).unwrap_or_default());
+    let mut map: BTreeMap<u16, u32> = online_cpus().into_iter().map(|cpu| (cpu, 0)).collect();
+    map.extend(nodes.into_iter().flat_map(|node| cpus_of(node).into_iter().map(move |cpu| (cpu, node.into()))));
+    map
 }
 
 /// Only for kernels whose formats do not tell: reading this file walks the free lists.

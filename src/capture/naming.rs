@@ -28,7 +28,12 @@ impl Naming {
 
     pub fn define(&self, payload: &Payload, raw_stack: &[u8]) -> Result<Shape> {
         let mut builder = lock(&self.builder);
-        let mut frame = |address| builder.frame(address, self.symbols.find(address));
+        let mut frame = |address| {
+            builder.frame(
+                address,
+                self.symbols.find(address).map_or((None, None), |found| (Some(found.name), found.module)),
+            )
+        };
         let mut stack: Vec<Frame> = addresses(raw_stack, 8, Endian::NATIVE).map(&mut frame).collect();
         // What an interrupt happened to land on is noise, and would make new stacks without end.
         let is_entry =

@@ -11,7 +11,7 @@ use crate::kernel::bytes::Endian;
 use crate::kernel::format::Format;
 use crate::kernel::procfs;
 use crate::kernel::symbols::SymbolTable;
-use crate::kernel::tracepoints::{TRACEPOINTS, Tracepoints};
+use crate::kernel::tracepoints::{TRACEPOINTS, Tracepoints, ZERO_SIZE_POINTER};
 use crate::model::{Kind, Layer, Machine, Note};
 use crate::stream::{Aside, TaskChange};
 use crate::sys::{process, system};
@@ -27,7 +27,9 @@ pub enum RingSize {
 /// What to trace.
 #[derive(Debug, Clone)]
 pub struct Options {
-    pub stacks: bool,
+    pub layers: Vec<Layer>,
+    /// By layer.
+    pub stacks: [bool; 2],
     pub max_stack: Option<u16>,
     pub ring: Option<RingSize>,
 }
@@ -56,7 +58,7 @@ impl Session {
 
         let symbols = std::fs::File::open("/proc/kallsyms").map(std::io::BufReader::new).and_then(SymbolTable::read);
         let symbols = symbols.unwrap_or_default();
-        let nameless = symbols.is_empty() && machine.holds.stacks;
+        let nameless = symbols.is_empty() && (machine.holds.stacks || machine.holds.slab);
         let tasks = host::tasks();
         machine.start_now(system::now());
         let (source, inlet) = LiveSource::start(machine, Arc::new(Naming::new(tracepoints, symbols)), opened.len())?;
@@ -142,15 +144,17 @@ impl Drop for Session {
 fn choose_tracepoints(options: &Options, machine: &mut Machine, setup: &mut Setup) -> Result<Tracepoints> {
     let tracefs = Tracefs::find()?;
     let mut formats = Vec::new();
-    for (name, kind) in TRACEPOINTS.into_iter().filter(|(_, kind)| kind.layer() == Layer::Page) {
+    for (name, kind) in TRACEPOINTS.into_iter().filter(|(_, kind)| options.layers.contains(&kind.layer())) {
         let Some(text) = tracefs.format("kmem", name)? else {
             if kind == Kind::Fallback || name.ends_with("_node") {
                 continue;
             }
             return Err(gates::no_tracepoint(name));
         };
-        let stack = options.stacks && !kind.is_free();
-        setup.wanted.push(Wanted { id: Format::parse(&text).id, is_free: kind.is_free(), stack });
+        let stack = options.stacks[kind.layer() as usize] && !kind.is_free();
+        // Half of all calls to kfree free nothing.
+        let filter = (name == "kfree").then(|| format!("ptr > {ZERO_SIZE_POINTER}"));
+        setup.wanted.push(Wanted { id: Format::parse(&text).id, is_free: kind.is_free(), stack, filter });
         machine.holds.include(kind, stack);
         formats.push(text);
     }

@@ -111,7 +111,7 @@ fn an_overflow_at_the_very_end_is_counted() {
     let (mut source, mut inlet) = LiveSource::start(machine, naming, 1).unwrap();
     inlet.add_lane(lane);
     drop(inlet);
-    let analysis = Analysis::run(&mut source, &Query::default(), &[], &mut ()).unwrap();
+    let analysis = Analysis::read(&mut source, &Query::default(), &[], Default::default(), &mut ()).unwrap();
     assert!(written < 100);
     assert_eq!((analysis.totals(Layer::Page).summary()[1].1.count, analysis.recording.lost), (written, 100 - written));
 }

@@ -19,9 +19,9 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let output = &arguments.output;
     arguments.source.with_input(&output.target(), output.takes_stdout(), |input| {
-        let mut opened = input.open()?;
+        let analysis = info::analyse(input)?;
         let bytes = input.metadata().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-        let origin = Origin { name: input.name.clone(), format: opened.format, bytes };
-        output.deliver(&info::report(&mut *opened.source, &origin)?).map(|()| 0)
+        let origin = Origin { name: input.name.clone(), format: input.format, bytes };
+        output.deliver(&info::report(&analysis, &origin)).map(|()| 0)
     })
 }

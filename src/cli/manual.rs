@@ -9,6 +9,7 @@ use std::path::PathBuf;
 pub const OVERVIEW: &str = include_str!("help/kmem.txt");
 pub const RECORD: &str = include_str!("help/record.txt");
 pub const STAT: &str = include_str!("help/stat.txt");
+pub const CONVERT: &str = include_str!("help/convert.txt");
 pub const INFO: &str = include_str!("help/info.txt");
 
 /// Write the man pages into a directory

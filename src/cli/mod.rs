@@ -1,6 +1,7 @@
 //! The command line: the only wiring, and the only code that prints.
 
 mod console;
+mod convert;
 mod info;
 mod manual;
 mod output;
@@ -27,9 +28,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(aliases = ["rec", "reco", "recor"])]
     Record(record::Arguments),
     Stat(stat::Arguments),
     Info(info::Arguments),
+    Convert(convert::Arguments),
     Man(manual::Arguments),
 }
 
@@ -64,6 +67,7 @@ fn dispatch(command: Command, matches: &ArgMatches) -> Result<u8> {
         Command::Record(arguments) => record::run(arguments),
         Command::Stat(arguments) => stat::run(arguments, matches),
         Command::Info(arguments) => info::run(arguments),
+        Command::Convert(arguments) => convert::run(arguments),
         Command::Man(arguments) => manual::run(&arguments, Cli::command()),
     }
 }

@@ -3,7 +3,9 @@
 use super::console;
 use crate::capture::{self, Destination, Options, Plan, Progress, RingSize, Status};
 use crate::error::{Error, Result};
+use crate::model::Layer;
 use crate::units::{self, commas, counted, size};
+use clap::ArgAction;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -23,9 +25,8 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
 
-    /// Record the page allocator (the default)
-    #[arg(long)]
-    page: bool,
+    #[command(flatten)]
+    layers: LayerArguments,
 
     /// The command to run
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
@@ -33,6 +34,57 @@ pub struct Arguments {
 
     #[command(flatten)]
     recording: RecordingArguments,
+
+    #[command(flatten)]
+    perf: PerfArguments,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+pub struct LayerArguments {
+    /// The page allocator. Recorded by default
+    #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
+    page: Vec<bool>,
+
+    /// The slab allocator: kmalloc and the object caches
+    #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
+    slab: Vec<bool>,
+}
+
+impl LayerArguments {
+    pub fn chosen(&self) -> Vec<Layer> {
+        Layer::ALL
+            .into_iter()
+            .zip([&self.page, &self.slab])
+            .filter(|(_, given)| !given.is_empty())
+            .map(|(layer, _)| layer)
+            .collect()
+    }
+}
+
+/// What people pass to `perf kmem record`, and kmem does anyway.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Accepted for perf's sake")]
+struct PerfArguments {
+    /// kmem always records the whole system
+    #[arg(short, long, hide_short_help = true)]
+    all_cpus: bool,
+
+    /// kmem always records each event's fields
+    #[arg(short = 'R', long, hide_short_help = true)]
+    raw_samples: bool,
+
+    /// kmem always records every event, so this must be 1
+    #[arg(short, long, value_name = "1", value_parser = ["1"], hide_possible_values = true, hide_short_help = true)]
+    count: Option<String>,
+
+    /// kmem always compresses
+    #[arg(short = 'z', hide_short_help = true)]
+    compress: bool,
+
+    /// Has no effect
+    #[arg(short, long, action = ArgAction::Count, hide_short_help = true)]
+    verbose: u8,
 }
 
 #[derive(clap::Args)]
@@ -45,6 +97,14 @@ pub struct RecordingArguments {
     /// Record no stacks: about half the cost, but no callers
     #[arg(long, conflicts_with = "max_stack")]
     no_stacks: bool,
+
+    /// Record stacks for slab allocations too, which otherwise have only their call site
+    #[arg(short = 'g', long, conflicts_with = "no_stacks")]
+    slab_stacks: bool,
+
+    /// As -g, for perf's sake. The kernel's own unwinder is used whatever the mode
+    #[arg(long, value_name = "MODE", conflicts_with = "no_stacks", hide_short_help = true)]
+    call_graph: Option<String>,
 
     /// Keep at most this many frames of a stack, the allocator's included
     #[arg(long, value_name = "FRAMES", value_parser = clap::value_parser!(u16).range(1..))]
@@ -74,12 +134,17 @@ impl RecordingArguments {
 
     /// Whether any option was given that means nothing without a recording.
     pub fn is_used(&self) -> bool {
-        self.has_duration() || self.no_stacks || self.max_stack.is_some() || self.ring.is_some()
+        self.has_duration() || self.no_stacks || self.slab_stacks || self.max_stack.is_some() || self.ring.is_some()
     }
 
-    pub fn plan(&self, command: &[OsString], stdout_taken: bool) -> Plan {
+    pub fn plan(&self, layers: &LayerArguments, command: &[OsString], stdout_taken: bool) -> Plan {
         Plan {
-            options: Options { stacks: !self.no_stacks, max_stack: self.max_stack, ring: self.ring },
+            options: Options {
+                layers: Some(layers.chosen()).filter(|layers| !layers.is_empty()).unwrap_or(vec![Layer::Page]),
+                stacks: [!self.no_stacks, self.slab_stacks || self.call_graph.is_some()],
+                max_stack: self.max_stack,
+                ring: self.ring,
+            },
             command: command.to_vec(),
             duration: self.duration.map(Duration::from_nanos),
             stdout_taken,
@@ -165,7 +230,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         return Err(Error::usage("a recording is binary, and standard output is a terminal")
             .hint("Redirect it to a file, or into a pipe."));
     }
-    let plan = arguments.recording.plan(&arguments.command, to_stdout);
+    let plan = arguments.recording.plan(&arguments.layers, &arguments.command, to_stdout);
     let mut status = arguments.recording.status(&plan, Some(&arguments.output));
     Ok(capture::record(&plan, || Destination::create(&arguments.output), &mut status)?.exit_status)
 }

@@ -7,7 +7,8 @@ use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::model::Layer;
 use crate::render::Format;
-use crate::view::stat::{self, Grouping, Request, SortKey, TableRequest};
+use crate::view::groups::{Grouping, SortKey, TableRequest};
+use crate::view::stat::{self, Request};
 use clap::{ArgAction, ArgMatches, ValueEnum};
 
 /// A table for `--by` stops here unless `-l` says otherwise, so that its top stays on the screen.
@@ -19,19 +20,15 @@ const DEFAULT_ROWS: usize = 25;
 #[derive(clap::Args)]
 #[command(after_long_help = super::manual::STAT)]
 pub struct Arguments {
-    /// Report on the page allocator
-    #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
-    page: Vec<bool>,
-
     /// Count only what is still allocated at the end
     #[arg(long)]
     live: bool,
 
-    /// Add a table by caller, order, migrate type and flags, in perf kmem's layout
+    /// Add a table by caller (for pages, also by order, migrate type and flags), in perf kmem's layout
     #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
     caller: Vec<bool>,
 
-    /// Add a table by page frame, in perf kmem's layout
+    /// Add a table by page frame or pointer, in perf kmem's layout
     #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
     alloc: Vec<bool>,
 
@@ -39,9 +36,10 @@ pub struct Arguments {
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
     by: Vec<Key>,
 
-    /// Sort by these, largest first: bytes, hit, or one of the table's keys
+    /// Sort by these, largest first: bytes, hit, one of the table's keys, or for slab frag and pingpong
     ///
-    /// With both --caller and --alloc, it applies to the one that came last before it.
+    /// With both --caller and --alloc, it applies to the one that came last before it; and
+    /// likewise with both --page and --slab.
     #[arg(short, long, value_name = "KEY,...", action = ArgAction::Append)]
     sort: Vec<String>,
 
@@ -68,7 +66,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, matches: &ArgMatches) -> Result<u8> {
     let request = Request {
-        query: arguments.query.query(),
+        query: arguments.query.query(&arguments.source),
         moment: if arguments.live { Moment::Live } else { Moment::Total },
         tables: arguments.tables(matches)?,
         summary_first: arguments.summary,
@@ -78,7 +76,7 @@ pub fn run(arguments: Arguments, matches: &ArgMatches) -> Result<u8> {
         return Err(Error::usage("a CSV holds one table").hint("Ask for --alloc on its own, or use --format json."));
     }
     arguments.source.with_input(&output.target(), output.takes_stdout(), |input| {
-        output.deliver(&stat::report(&mut *input.open()?.source, &request)?).map(|()| 0)
+        output.deliver(&stat::report(input, &request)?).map(|()| 0)
     })
 }
 
@@ -126,26 +124,57 @@ impl Arguments {
         }
         for (list, position) in self.sort.iter().zip(positions(matches, "sort")) {
             let table = &mut tables[table_at(position)];
+            let [page, slab] = ["page", "slab"].map(|option| last_before(matches, &[option], position));
+            let layers = if page == slab {
+                &Layer::ALL[..]
+            } else if page > slab {
+                &[Layer::Page]
+            } else {
+                &[Layer::Slab]
+            };
             for name in list.split(',') {
-                table.sort[Layer::Page as usize].push(sort_key(name, &table.grouping)?);
+                let keys = layers.iter().filter_map(|&layer| Some((layer, sort_key(name, layer, &table.grouping)?)));
+                let keys: Vec<_> = keys.collect();
+                if keys.is_empty() {
+                    return Err(unknown_sort_key(name, layers, &table.grouping));
+                }
+                keys.into_iter().for_each(|(layer, key)| table.sort[layer as usize].push(key));
+            }
+        }
+        // perf's slab table starts with the most wasteful caller. Programs are promised the largest first.
+        for table in tables.iter_mut().filter(|table| table.grouping.is_perfs() && self.output.format == Format::Table)
+        {
+            let sort = &mut table.sort[Layer::Slab as usize];
+            if sort.is_empty() {
+                *sort = vec![SortKey::Waste, SortKey::Count, SortKey::Bytes];
             }
         }
         Ok(tables)
     }
 }
 
-fn sort_key(name: &str, grouping: &Grouping) -> Result<SortKey> {
-    let keys = grouping.keys(Layer::Page);
-    let key = match name {
-        "bytes" => return Ok(SortKey::Bytes),
-        "hit" | "hits" | "count" => return Ok(SortKey::Count),
-        "page" | "pfn" => return Ok(SortKey::Key(Key::Address)),
-        "callsite" => Some(Key::Caller),
-        _ => Key::from_str(name, false).ok(),
+fn sort_key(name: &str, layer: Layer, grouping: &Grouping) -> Option<SortKey> {
+    let key = match (name, layer) {
+        ("bytes", _) => return Some(SortKey::Bytes),
+        ("hit" | "hits" | "count", _) => return Some(SortKey::Count),
+        ("frag", Layer::Slab) => return Some(SortKey::Waste),
+        ("pingpong", Layer::Slab) => return Some(SortKey::PingPong),
+        ("page" | "pfn", Layer::Page) | ("ptr", Layer::Slab) => Key::Address,
+        ("callsite", _) => Key::Caller,
+        _ => Key::from_str(name, false).ok()?,
     };
-    key.filter(|key| keys.contains(key)).map(SortKey::Key).ok_or_else(|| {
-        let names: Vec<&str> = keys.iter().map(|key| key.column(Layer::Page).key).collect();
-        Error::usage(format!("cannot sort by `{name}`"))
-            .hint(format!("This table sorts by bytes, hit, {}.", names.join(", ")))
-    })
+    // perf takes its keys on either of its tables, whether or not that has the column.
+    let is_perfs = grouping.is_perfs() && matches!(key, Key::Address | Key::Caller);
+    (is_perfs || grouping.keys(layer).contains(&key)).then_some(SortKey::Key(key))
+}
+
+fn unknown_sort_key(name: &str, layers: &[Layer], grouping: &Grouping) -> Error {
+    let mut names = vec!["bytes", "hit"];
+    for &layer in layers {
+        let own = grouping.keys(layer).into_iter().map(|key| key.column(layer).key);
+        for name in own.chain(["frag", "pingpong"].into_iter().filter(|_| layer == Layer::Slab)) {
+            names.extend((!names.contains(&name)).then_some(name));
+        }
+    }
+    Error::usage(format!("cannot sort by `{name}`")).hint(format!("This table sorts by {}.", names.join(", ")))
 }

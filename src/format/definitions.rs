@@ -1,7 +1,7 @@
 //! Frames, stacks and sites in a file. Each states its id, so a lost chunk shifts nothing.
 
 use super::wire::{Input, Output};
-use crate::kernel::symbols::SymbolTable;
+use crate::kernel::resolver::Resolver;
 use crate::limits;
 use crate::model::{Catalog, Fallback, Frame, FrameId, Interner, MigrateType, Shape, Site, StackId};
 use hashbrown::HashMap;
@@ -78,7 +78,9 @@ impl Encoder {
 pub struct Decoder {
     pub interner: Interner,
     /// Names the frames that were recorded without one.
-    pub symbols: SymbolTable,
+    pub resolver: Resolver,
+    /// The first frame of the file is the top of a page allocation's stack.
+    pub starts_in_allocator: bool,
     frames: HashMap<u32, FrameId>,
     stacks: HashMap<u32, StackId>,
     sites: HashMap<u32, Shape>,
@@ -115,8 +117,11 @@ impl Decoder {
 
     fn frame(&mut self, address: u64, input: &mut Input) -> Option<FrameId> {
         let (mut symbol, mut module) = (input.text()?, input.text()?);
-        if let (None, Some(found)) = (symbol, self.symbols.find(address)) {
-            (symbol, module) = (Some(found.name), found.module);
+        if std::mem::take(&mut self.starts_in_allocator) && symbol.is_none() {
+            self.resolver.vouch([address].into_iter());
+        }
+        if let (None, found @ (Some(_), _)) = (symbol, self.resolver.find(address)) {
+            (symbol, module) = found;
         }
         let [symbol, module] = [symbol, module].map(|name| name.map(|name| self.interner.name(name)));
         Some(self.interner.frame(Frame { address, symbol, module }))

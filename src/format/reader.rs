@@ -4,6 +4,7 @@ use super::chunk::{self, Found, MAJOR_VERSION, PREAMBLE_BYTES, kind};
 use super::wire::{Input, Unpacker};
 use super::{definitions, events};
 use crate::error::{Context, Error, Result};
+use crate::kernel::resolver::Resolver;
 use crate::kernel::symbols::SymbolTable;
 use crate::limits;
 use crate::model::{Batch, Machine, Note, Source};
@@ -29,7 +30,7 @@ pub struct Reader<R> {
 
 impl<R: Read> Reader<R> {
     /// `symbols` names any frames that were recorded without a name.
-    pub fn open(reader: R, symbols: SymbolTable) -> Result<Self> {
+    pub fn open(reader: R, symbols: Option<SymbolTable>) -> Result<Self> {
         let mut this = Reader {
             window: Window::new(reader),
             machine: Machine::default(),
@@ -44,7 +45,6 @@ impl<R: Read> Reader<R> {
             chunks_lost: false,
             ended: false,
         };
-        this.definitions.symbols = symbols;
         match chunk::read_preamble(this.window.peek(PREAMBLE_BYTES).context("cannot read")?) {
             Some((MAJOR_VERSION, _)) => {}
             Some((major, minor)) => return Err(too_new(format!("its format is version {major}.{minor}"))),
@@ -58,6 +58,10 @@ impl<R: Read> Reader<R> {
         })?;
         this.machine.check()?;
         this.chunks_lost = false;
+        if let Some(table) = symbols {
+            this.definitions.resolver = Resolver::new(table, &this.machine.kernel_map, true);
+            this.definitions.starts_in_allocator = this.machine.holds.pages && !this.machine.holds.slab;
+        }
         Ok(this)
     }
 
@@ -109,6 +113,7 @@ impl<R: Read> Reader<R> {
                 commas(position)
             )));
         }
+        notes.extend(self.definitions.resolver.complaint.clone().map(|text| Note::Nameless { text }));
         if self.chunks_lost {
             notes.push(Note::Lost { count: None });
         }

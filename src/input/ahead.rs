@@ -1,7 +1,7 @@
 //! Decodes on a thread of its own, a few batches ahead of the analysis.
 
 use crate::error::{Context, Error, Result};
-use crate::model::{Batch, Machine, Source};
+use crate::model::{Batch, Machine, Note, Source};
 use std::sync::mpsc::{self, Receiver, Sender};
 
 const BATCHES_AHEAD: usize = 3;
@@ -14,8 +14,12 @@ pub struct ReadAhead {
 }
 
 impl ReadAhead {
-    /// Errors are said to be about `name`.
-    pub fn start(mut source: Box<dyn Source>, name: String) -> Result<ReadAhead> {
+    /// Errors are said to be about `name`, and `last_words` may add a note to the last batch.
+    pub fn start(
+        mut source: Box<dyn Source>,
+        name: String,
+        last_words: impl Fn() -> Option<Note> + Send + 'static,
+    ) -> Result<ReadAhead> {
         let machine = source.machine().clone();
         let (to_analysis, filled) = mpsc::sync_channel(BATCHES_AHEAD);
         let (spent, from_analysis) = mpsc::channel::<Batch>();
@@ -24,6 +28,9 @@ impl ReadAhead {
                 let mut batch = from_analysis.try_recv().unwrap_or_default();
                 let more = source.fill(&mut batch).map_err(|error| error.within(&name));
                 let go_on = matches!(more, Ok(true));
+                if !go_on {
+                    batch.notes.extend(last_words());
+                }
                 if to_analysis.send(more.map(|more| (batch, more))).is_err() || !go_on {
                     return;
                 }

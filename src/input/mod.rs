@@ -1,105 +1,160 @@
-//! Opens a recording, whatever its format.
+//! Opens a recording. Its format is told from its content, never from its name.
 
 mod ahead;
+mod bytes;
+mod funnel;
+mod perf;
+mod supplements;
+mod text;
+mod trace_dat;
+mod tracing_data;
 
-use crate::error::{Context, Error, Result};
+pub use supplements::Supplements;
+
+use crate::error::{Context, Error, Result, describe};
 use crate::format;
-use crate::kernel::symbols::SymbolTable;
-use crate::model::Source;
+use crate::model::{Note, Replay, Source};
+use bytes::{Bytes, Watch};
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-/// Enough to tell any format.
-const SNIFF_BYTES: u64 = 64;
+/// Where to look when no input is named.
+const DEFAULT_FILES: [&str; 3] = ["kmem.data", "perf.data", "trace.dat"];
 
-/// What the user supplies because a recording may lack it.
-#[derive(Debug, Clone, Default)]
-pub struct Supplements {
-    pub kallsyms: Option<PathBuf>,
+struct Reader {
+    name: &'static str,
+    recognises: fn(&[u8]) -> bool,
+    open: fn(Bytes, &Input) -> Result<Box<dyn Source>>,
 }
 
-impl Supplements {
-    pub fn symbols(&self) -> Result<Option<SymbolTable>> {
-        let Some(path) = &self.kallsyms else { return Ok(None) };
-        let table = File::open(path)
-            .map(BufReader::new)
-            .and_then(SymbolTable::read)
-            .context(format_args!("cannot read {}", path.display()))?;
-        if table.is_empty() {
-            return Err(Error::new(format!("{} has no symbols with addresses", path.display()))
-                .hint("Copy /proc/kallsyms as root: for anyone else its addresses read as zero."));
-        }
-        Ok(Some(table))
-    }
+/// Text has no signature, so it comes last.
+const READERS: [Reader; 4] = [
+    Reader { name: "kmem", recognises: format::is_kmem_file, open: open_own },
+    Reader { name: "perf.data", recognises: perf::recognises, open: perf::open },
+    Reader { name: "trace.dat", recognises: |start| start.starts_with(tracing_data::MAGIC), open: trace_dat::open },
+    Reader { name: "text", recognises: text::recognises, open: text::open },
+];
+
+fn open_own(bytes: Bytes, input: &Input) -> Result<Box<dyn Source>> {
+    Ok(Box::new(format::Reader::open(bytes.stream(), input.supplements.symbols()?)?))
 }
 
+/// Whether the file is one of the binary formats, which nobody means to overwrite with a report.
 pub fn is_recording(path: &Path) -> bool {
     let mut start = Vec::new();
-    File::open(path).and_then(|file| file.take(SNIFF_BYTES).read_to_end(&mut start)).is_ok()
-        && format::is_kmem_file(&start)
+    let read = File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
+    read.is_ok() && READERS.iter().any(|reader| reader.name != "text" && (reader.recognises)(&start))
 }
 
 pub struct Input {
     pub name: String,
-    file: File,
-    supplements: Supplements,
-}
-
-pub struct Opened {
-    pub source: Box<dyn Source>,
+    /// Known once it has been opened.
     pub format: &'static str,
+    file: File,
+    /// Where perf keeps the other parts of a recording that is a directory.
+    directory: Option<PathBuf>,
+    supplements: Supplements,
+    watch: Arc<Watch>,
 }
 
 impl Input {
+    pub fn find_default(supplements: Supplements) -> Result<Input> {
+        let path =
+            DEFAULT_FILES.iter().map(Path::new).find(|path| path.symlink_metadata().is_ok()).ok_or_else(|| {
+                Error::new("there is no kmem.data, perf.data or trace.dat here")
+                    .hint("Name a recording with -i, or make one with: sudo kmem record -- COMMAND")
+            })?;
+        Input::at(path, supplements)
+    }
+
     /// `-` is standard input.
     pub fn at(path: &Path, supplements: Supplements) -> Result<Input> {
         if path == Path::new("-") {
-            if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
+            if std::io::stdin().is_terminal() {
                 return Err(
                     Error::usage("standard input is a terminal").hint("Pipe a recording in, or name it with -i.")
                 );
             }
             let stdin = std::io::stdin().as_fd().try_clone_to_owned().context("cannot read standard input")?;
-            return Ok(Input { name: "standard input".to_owned(), file: stdin.into(), supplements });
+            return Ok(Input::from_file("standard input".to_owned(), stdin.into(), supplements));
         }
         let name = path.display().to_string();
-        let file = File::open(path).map_err(|cause| {
-            let hint = match cause.kind() {
-                std::io::ErrorKind::PermissionDenied => {
-                    "Recordings are private to whoever made them: use sudo, or chown the file."
-                }
-                _ => "Name a recording with -i, or make one with: sudo kmem record -- COMMAND",
-            };
-            Error::new(format!("cannot open {name}: {}", crate::error::describe(&cause))).hint(hint)
+        let main_file = if path.is_dir() { path.join("data") } else { path.to_owned() };
+        let file = File::open(&main_file).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::PermissionDenied => Error::new(format!("cannot open {name}: {}", describe(&cause)))
+                .hint("Recordings are private to whoever made them: use sudo, or chown the file."),
+            _ if path.is_dir() => Error::new(format!("{name} is a directory, and not one that perf record made"))
+                .hint("Name a file in it."),
+            _ => Error::new(format!("cannot open {name}: {}", describe(&cause)))
+                .hint("Name a recording with -i, or make one with: sudo kmem record -- COMMAND"),
         })?;
-        Ok(Input { name, file, supplements })
+        let directory =
+            main_file.parent().filter(|_| main_file.ends_with("data")).map(|parent| Path::new(".").join(parent));
+        Ok(Input { directory, ..Input::from_file(name, file, supplements) })
     }
 
-    /// A recording that has just been made.
-    pub fn from_file(name: String, mut file: File, supplements: Supplements) -> Result<Input> {
-        file.rewind().context(format_args!("cannot read {name} back"))?;
-        Ok(Input { name, file, supplements })
+    pub fn from_file(name: String, file: File, supplements: Supplements) -> Input {
+        Input { name, format: "", file, directory: None, supplements, watch: Arc::default() }
     }
 
     pub fn metadata(&self) -> Option<std::fs::Metadata> {
         self.file.metadata().ok()
     }
 
-    pub fn open(&mut self) -> Result<Opened> {
-        let symbols = self.supplements.symbols()?.unwrap_or_default();
-        self.open_source(symbols).map_err(|error| error.within(&self.name))
-    }
-
-    fn open_source(&self, symbols: SymbolTable) -> Result<Opened> {
-        let (mut file, mut start) = (self.file.try_clone().context("cannot read")?, Vec::new());
-        (&mut file).take(SNIFF_BYTES).read_to_end(&mut start).context("cannot read")?;
-        if !format::is_kmem_file(&start) {
-            let what = if start.is_empty() { "it is empty" } else { "it is not a recording" };
-            return Err(Error::new(what).hint("Make one with: sudo kmem record -- COMMAND"));
+    fn open_source(&mut self, again: bool) -> Result<Box<dyn Source>> {
+        let share = |file: &File| file.try_clone().context("cannot read");
+        if again && !self.metadata().is_some_and(|metadata| metadata.is_file() && metadata.len() > 0) {
+            self.file = bytes::spool(Bytes::open(share(&self.file)?, &self.watch)?.stream())?;
         }
-        let reader = format::Reader::open(std::io::Cursor::new(start).chain(file), symbols)?;
-        Ok(Opened { source: Box::new(ahead::ReadAhead::start(Box::new(reader), self.name.clone())?), format: "kmem" })
+        let bytes = Bytes::open(share(&self.file)?, &self.watch)?;
+        let reader = READERS
+            .iter()
+            .find(|reader| (reader.recognises)(&bytes.start))
+            .ok_or_else(|| unrecognised(&bytes.start))?;
+        self.format = reader.name;
+        let source = (reader.open)(bytes, self)?;
+        let stated = source.machine().page_size;
+        if self.supplements.page_size.is_some_and(|given| given != stated) {
+            return Err(Error::usage(format!("it states a page size of {stated}"))
+                .hint("--page-size is only for inputs that do not."));
+        }
+        Ok(source)
     }
+}
+
+impl Replay for Input {
+    fn open(&mut self, again: bool) -> Result<Box<dyn Source>> {
+        let source = self.open_source(again).map_err(|error| error.within(&self.name))?;
+        let watch = self.watch.clone();
+        let last_words = move || watch.cut.get().map(Note::incomplete);
+        Ok(Box::new(ahead::ReadAhead::start(source, self.name.clone(), last_words)?))
+    }
+}
+
+fn unrecognised(start: &[u8]) -> Error {
+    let packed = [
+        (0, &b"\xfd7zXZ"[..], "xz"),
+        (0, b"BZh", "bzip2"),
+        (0, b"PK\x03\x04", "zip"),
+        (0, b"\x04\x22\x4d\x18", "lz4"),
+        (257, b"ustar", "tar"),
+    ];
+    match packed.iter().find(|(at, magic, _)| start.get(*at..).is_some_and(|there| there.starts_with(magic))) {
+        Some((.., name)) => {
+            Error::new(format!("it is a {name} file")).hint("Unpack it first: kmem itself reads only gzip and zstd.")
+        }
+        None if start.is_empty() => {
+            Error::new("it is empty").hint("Make a recording with: sudo kmem record -- COMMAND")
+        }
+        None => not_a_recording(),
+    }
+}
+
+fn not_a_recording() -> Error {
+    Error::new("it is not a recording").hint(
+        "kmem reads its own files, perf.data, trace.dat, and the text of tracefs, trace-cmd report and perf script.",
+    )
 }

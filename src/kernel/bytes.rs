@@ -18,13 +18,6 @@ macro_rules! readers {
                 })
             }
         )*}
-
-        impl Cursor<'_> {$(
-            #[inline]
-            pub fn $int(&mut self) -> Option<$int> {
-                self.endian.$int(self.take(size_of::<$int>())?, 0)
-            }
-        )*}
     };
 }
 
@@ -62,5 +55,15 @@ impl<'a> Cursor<'a> {
         let (taken, rest) = self.rest.split_at_checked(length)?;
         self.rest = rest;
         Some(taken)
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
+        self.endian.u32(self.take(4)?, 0)
+    }
+
+    #[inline]
+    pub fn u64(&mut self) -> Option<u64> {
+        self.endian.u64(self.take(8)?, 0)
     }
 }

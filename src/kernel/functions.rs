@@ -196,3 +196,19 @@ pub fn is_entry(name: &str) -> bool {
 pub fn is_interrupt_entry(name: &str) -> bool {
     matches_any(INTERRUPT_ENTRY, name)
 }
+
+/// A module's bare name, from `[name]` or from the path of its file.
+pub fn module_name(text: &str) -> Option<String> {
+    let name = match text.strip_prefix('[') {
+        Some(rest) => rest.strip_suffix(']')?,
+        None => {
+            text.rsplit('/')
+                .next()?
+                .split_once(".ko")
+                .filter(|(_, packing)| packing.is_empty() || packing.starts_with('.'))?
+                .0
+        }
+    };
+    let is_module = !name.contains('.') && !matches!(name, "" | "unknown" | "vdso" | "vsyscall" | "heap" | "stack");
+    is_module.then(|| name.replace('-', "_"))
+}

@@ -7,5 +7,6 @@ pub mod functions;
 pub mod gfp;
 pub mod perf_record;
 pub mod procfs;
+pub mod resolver;
 pub mod symbols;
 pub mod tracepoints;

@@ -6,11 +6,14 @@ pub const HEADER_BYTES: usize = 8;
 
 /// Record types.
 pub mod record {
+    pub const MMAP: u32 = 1;
     pub const LOST: u32 = 2;
     pub const COMM: u32 = 3;
     pub const EXIT: u32 = 4;
     pub const FORK: u32 = 7;
     pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+    pub const LOST_SAMPLES: u32 = 13;
     pub const CGROUP: u32 = 19;
 }
 
@@ -157,6 +160,21 @@ impl Attributes {
         skip_registers(&mut cursor, sample::REGS_INTR, self.interrupt_registers)?;
         cursor.take(self.width(sample::PHYS_ADDR))?;
         cursor.u64()
+    }
+
+    /// The id that tells which event wrote a record. All events of a file put it in the same place.
+    #[inline]
+    pub fn id_of(&self, record: &Record, endian: Endian) -> Option<u64> {
+        let (is_sample, length) = (record.kind == record::SAMPLE, record.body.len());
+        let at = match (self.has(sample::IDENTIFIER), self.has(sample::ID)) {
+            _ if !is_sample && !self.has_trailer => return None,
+            (true, _) if is_sample => 0,
+            (true, _) => length.checked_sub(8)?,
+            (_, true) if is_sample => self.width(sample::IP | sample::TID | sample::TIME | sample::ADDR),
+            (_, true) => length.checked_sub(self.width(sample::ID | sample::STREAM_ID | sample::CPU))?,
+            _ => return None,
+        };
+        endian.u64(record.body, at)
     }
 
     /// The time at the end of a record that is not a sample, or zero.

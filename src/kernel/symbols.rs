@@ -7,6 +7,7 @@ use std::io::{self, BufRead, Read};
 const LONGEST_KERNEL_FUNCTION: u64 = 1 << 20;
 const LONGEST_MODULE_FUNCTION: u64 = 64 << 10;
 const PAGE: u64 = 4096;
+const LANDMARKS: [&str; 4] = ["_text", "_stext", "_etext", "_edata"];
 /// Symbols have at most 512 bytes.
 const LONGEST_LINE: u64 = 4096;
 
@@ -25,6 +26,8 @@ pub struct SymbolTable {
     entries: Vec<Entry>,
     names: String,
     modules: Vec<String>,
+    /// The addresses of the symbols in `LANDMARKS`.
+    landmarks: [Option<u64>; LANDMARKS.len()],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,6 +81,9 @@ impl SymbolTable {
         if line.address == 0 || ["__pfx_", "__cfi_", "$", ".L"].iter().any(|prefix| name.starts_with(prefix)) {
             return;
         }
+        if let Some(index) = LANDMARKS.iter().position(|landmark| *landmark == name && module.is_none()) {
+            self.landmarks[index] = Some(line.address);
+        }
         let module = module.map_or(0, |module| {
             1 + self.modules.iter().rposition(|known| known == module).unwrap_or_else(|| {
                 self.modules.push(module.to_owned());
@@ -116,6 +122,20 @@ impl SymbolTable {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// The address of one of the symbols that mark the kernel's start and end.
+    pub fn landmark(&self, name: &str) -> Option<u64> {
+        self.landmarks[LANDMARKS.iter().position(|landmark| *landmark == name)?]
+    }
+
+    /// Whether one of the module's functions starts in `range`.
+    pub fn has_code_of(&self, module: &str, range: std::ops::Range<u64>) -> bool {
+        let from = &self.entries[self.entries.partition_point(|entry| entry.address < range.start)..];
+        let mut inside = from.iter().take_while(|entry| entry.address < range.end);
+        inside.any(|entry| {
+            entry.name_length > 0 && entry.module > 0 && self.modules[usize::from(entry.module) - 1] == module
+        })
     }
 
     /// The function that holds a return address, which may lie just past the call's own function.

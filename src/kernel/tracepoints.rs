@@ -56,8 +56,8 @@ pub struct Payload<'a> {
 
 pub enum Decoded<'a> {
     Event(Payload<'a>),
-    /// Another tracepoint's event, or a free of nothing.
-    Ignored,
+    FreeOfNothing,
+    OtherEvent,
     TooShort,
 }
 
@@ -135,10 +135,10 @@ impl Tracepoints {
             return Decoded::TooShort;
         };
         let Some(layout) = self.layouts.iter().find(|layout| layout.id == id) else {
-            return Decoded::Ignored;
+            return Decoded::OtherEvent;
         };
         match layout.read(event, self.endian, context, tid) {
-            Some(free) if layout.kind == Kind::SlabFree && free.address <= ZERO_SIZE_POINTER => Decoded::Ignored,
+            Some(free) if layout.kind == Kind::SlabFree && free.address <= ZERO_SIZE_POINTER => Decoded::FreeOfNothing,
             Some(payload) => Decoded::Event(payload),
             None => Decoded::TooShort,
         }
@@ -226,4 +226,46 @@ fn pageblock_order(extfrag: &Format) -> Option<u8> {
     let position = arguments[0].split_once("pageblock_order=")?.0.matches('%').count();
     let order = expr::evaluate(arguments.get(position + 1)?, |_| None)?;
     u8::try_from(order).ok().filter(|&order| u64::from(order) <= crate::limits::ORDER)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_reference_format_parses() {
+        let mut files = crate::needs::reference_files("public", "/format").unwrap_or_default();
+        files.extend(
+            ["/mm_page_alloc", "/kmalloc", "_extfrag"]
+                .iter()
+                .flat_map(|name| crate::needs::reference_files("corpus", name).unwrap_or_default()),
+        );
+        for file in files {
+            let (text, path) = (std::fs::read_to_string(&file).unwrap(), file.to_str().unwrap());
+            let (format, mut machine) = (Format::parse(&text), Machine::default());
+            assert!(format.id > 0 && format.field("common_pid").is_some_and(|field| field.offset == 4), "{path}");
+            let tracepoints = Tracepoints::new([&*text], Endian::Little, &mut machine).unwrap();
+            if format.name == "mm_page_alloc" {
+                let is_old = path.contains("_3.");
+                assert_eq!((machine.page_pointers, tracepoints.has_old_numbering()), (is_old, is_old), "{path}");
+                for name in ["GFP_KERNEL", "GFP_ATOMIC", "GFP_HIGHUSER_MOVABLE"] {
+                    let names = &tracepoints.gfp_names;
+                    assert_eq!(names.mask(name).map(|mask| names.describe(mask)).as_deref(), Some(name), "{path}");
+                }
+            } else if format.name.ends_with("extfrag") && path.contains("x86") {
+                assert_eq!(machine.pageblock_order, Some(9), "{path}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_null_page_pointer_is_a_failure() {
+        let format = "name: mm_page_alloc\nID: 7\nfield:struct page * page; offset:8; size:4;\nfield:int order; offset:12; size:4;";
+        let tracepoints = Tracepoints::new([format], Endian::Big, &mut Machine::default()).unwrap();
+        let decoded = |page: u8| match tracepoints.decode(&[0, 7, 0, 0, 0, 0, 0, 1, page, 0, 0, 0, 0, 0, 0, 2]) {
+            Decoded::Event(event) => Some((event.request.kind, event.address, event.request.order)),
+            _ => None,
+        };
+        assert_eq!([decoded(0), decoded(1)], [Some((Kind::PageFailure, 0, 2)), Some((Kind::PageAlloc, 1 << 24, 2))]);
+    }
 }

@@ -20,6 +20,8 @@ pub enum Key {
     MigrateType,
     /// The allocation flags
     Gfp,
+    /// The slab cache
+    Cache,
     /// The page frame number or pointer, which `--alloc` groups by.
     #[value(skip)]
     Address,
@@ -40,6 +42,7 @@ impl Key {
             Key::Order => ("order", "Order"),
             Key::MigrateType => ("migratetype", "Migrate type"),
             Key::Gfp => ("gfp", "GFP flags"),
+            Key::Cache => ("cache", "Cache"),
             Key::Address if layer == Layer::Page => ("pfn", "PFN"),
             Key::Address => ("ptr", "Pointer"),
         };
@@ -66,6 +69,9 @@ impl Key {
             Key::Order if is_page => site.shape.order.into(),
             Key::MigrateType if is_page => site.shape.migrate.name().into(),
             Key::Gfp => site.gfp.clone().into(),
+            Key::Cache if !is_page => {
+                site.cache.clone().unwrap_or_else(|| format!("[unnamed-{}]", site.shape.slab_bytes).into()).into()
+            }
             _ => Value::Null,
         }
     }

@@ -34,3 +34,9 @@ pub trait Source: Send {
     /// Fills an empty batch, perhaps with nothing. Returns false if that batch is the last.
     fn fill(&mut self, batch: &mut Batch) -> Result<bool>;
 }
+
+/// A recording that can be read from its start.
+pub trait Replay {
+    /// `again` says that another reading will follow this one.
+    fn open(&mut self, again: bool) -> Result<Box<dyn Source>>;
+}

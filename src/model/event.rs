@@ -18,6 +18,14 @@ impl Layer {
             Layer::Slab => "slab",
         }
     }
+
+    /// For titles.
+    pub fn things(self) -> &'static str {
+        match self {
+            Layer::Page => "Pages",
+            Layer::Slab => "Slab objects",
+        }
+    }
 }
 
 /// The numbers of this and the next two enums are stored in files.

@@ -20,6 +20,9 @@ pub struct Machine {
     pub page_size: u64,
     pub pageblock_order: Option<u8>,
     pub zones: Vec<Zone>,
+    /// The NUMA node of each CPU.
+    pub cpu_nodes: BTreeMap<u16, u32>,
+    pub kernel_map: KernelMap,
     pub command: Vec<String>,
     pub clock: Option<String>,
     /// When recording began, on the trace's clock.
@@ -63,6 +66,23 @@ pub struct Zone {
     pub name: String,
     pub start_pfn: u64,
     pub frames: u64,
+}
+
+/// Where code lay in the recorded boot, so that symbols from another can be fitted to it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KernelMap {
+    /// Named after the symbol at its start.
+    pub text: Option<CodeRange>,
+    pub modules: Vec<CodeRange>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CodeRange {
+    pub name: String,
+    pub start: u64,
+    pub length: u64,
 }
 
 impl Machine {

@@ -8,10 +8,10 @@ mod machine;
 mod note;
 mod recording;
 
-pub use batch::{Batch, Source};
+pub use batch::{Batch, Replay, Source};
 pub use catalog::{Catalog, Fallback, Frame, FrameId, Name, Role, Site, SiteId, StackId, Task, name_from_bytes};
 pub use event::{Context, Event, Kind, Layer, MigrateType, Shape};
 pub use interner::Interner;
-pub use machine::{Holds, Machine, Zone};
+pub use machine::{CodeRange, Holds, KernelMap, Machine, Zone};
 pub use note::{Audit, Note};
 pub use recording::Recording;

@@ -12,6 +12,10 @@ pub enum Note {
     Warning { text: String },
     /// The input is cut or damaged.
     Incomplete { text: String },
+    /// Why addresses have no names: said only by reports that show some.
+    Nameless { text: String },
+    /// From an input that has no header to state it in.
+    PageblockOrder { order: u8 },
     /// Replaces any earlier audit.
     Audit(Audit),
     /// Recording ran until at least this time.

@@ -1,6 +1,6 @@
 //! All that a reader has learned from the batches so far, apart from the events themselves.
 
-use super::{Audit, Batch, Catalog, Holds, Layer, Machine, Note, Role};
+use super::{Audit, Batch, Catalog, Holds, Kind, Layer, Machine, Note, Role};
 
 #[derive(Debug)]
 pub struct Recording {
@@ -14,6 +14,7 @@ pub struct Recording {
     pub lost_uncounted: bool,
     pub complete: bool,
     pub warnings: Vec<String>,
+    pub why_nameless: Option<String>,
     pub audit: Option<Audit>,
     start: Option<u64>,
     end: u64,
@@ -29,6 +30,7 @@ impl Recording {
             lost_uncounted: false,
             complete: true,
             warnings: Vec::new(),
+            why_nameless: None,
             audit: None,
             start: machine.start_time,
             end: 0,
@@ -52,6 +54,8 @@ impl Recording {
             self.start.get_or_insert(first.time);
             self.end = self.end.max(last.time);
         }
+        // Page frees have no site.
+        self.holds.pages = self.holds.pages || batch.events.iter().any(|event| event.shape.kind == Kind::PageFree);
         self.events += batch.events.len() as u64;
         for note in batch.notes.drain(..) {
             self.note(note);
@@ -66,6 +70,10 @@ impl Recording {
             Note::Incomplete { text } => {
                 self.complete = false;
                 self.warn(text);
+            }
+            Note::Nameless { text } => self.why_nameless = Some(text),
+            Note::PageblockOrder { order } => {
+                self.machine.pageblock_order = Some(order.min(crate::limits::ORDER as u8))
             }
             Note::Audit(audit) => self.audit = Some(audit),
             Note::Clock { time } => self.end = self.end.max(time),

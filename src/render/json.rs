@@ -41,7 +41,7 @@ impl Node<'_> {
                     object.serialize_entry(name, &Node { sections: sections.collect(), depth: self.depth + 1 })?;
                     written.push(name);
                 }
-                None if section.layout == Layout::Facts => {
+                None if section.layout != Layout::SevenLines => {
                     let columns = table.visible(Audience::Programs);
                     columns
                         .iter()
@@ -64,7 +64,7 @@ impl Serialize for Node<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if let [Section { table, layout, path, .. }] = self.sections[..]
             && path.len() == self.depth
-            && !matches!(layout, Layout::Facts | Layout::PageSummary)
+            && !matches!(layout, Layout::Facts | Layout::SlabSummary | Layout::SevenLines)
         {
             let columns = &table.visible(Audience::Programs);
             return serializer.collect_seq(table.rows.iter().map(|row| Row { table, columns, row }));

@@ -9,12 +9,58 @@ use std::io::{self, Write};
 
 const RULE_WIDTH: usize = 105;
 
-pub fn page_summary(section: &Section, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "{}\n========================", section.title)?;
-    seven_lines(&section.table, out)
+fn heading(title: &str, out: &mut dyn Write) -> io::Result<()> {
+    if title.is_empty() { Ok(()) } else { writeln!(out, "{title}\n========================") }
 }
 
-fn seven_lines(table: &Table, out: &mut dyn Write) -> io::Result<()> {
+/// The percentage of `allocated` that was not requested.
+fn waste(requested: u64, allocated: u64) -> f64 {
+    if allocated == 0 { 0.0 } else { 100.0 - 100.0 * requested as f64 / allocated as f64 }
+}
+
+pub fn slab_summary(section: &Section, out: &mut dyn Write) -> io::Result<()> {
+    let cell = |key| section.table.cell(&section.table.rows[0], key);
+    let [requested, allocated, freed, allocs] =
+        ["requested_bytes", "allocated", "freed", "allocs"].map(|key| cell(key).as_int());
+    heading(&section.title, out)?;
+    writeln!(out, "Total bytes requested: {}", commas(requested))?;
+    writeln!(out, "Total bytes allocated: {}", commas(allocated))?;
+    writeln!(out, "Total bytes freed:     {}", commas(freed))?;
+    if allocated > freed {
+        writeln!(out, "Net total bytes allocated: {}", commas(allocated - freed))?;
+    }
+    writeln!(out, "Total bytes wasted on internal fragmentation: {}", commas(allocated.saturating_sub(requested)))?;
+    writeln!(out, "Internal fragmentation: {:.6}%", waste(requested, allocated))?;
+    let cross_node = if let Value::Int(count) = cell("cross_node_allocs") { commas(*count) } else { "?".to_owned() };
+    writeln!(out, "Cross CPU allocations: {cross_node}/{}", commas(allocs))
+}
+
+/// The section's title is the first word of the columns of sizes.
+pub fn slab_callers(section: &Section, out: &mut dyn Write) -> io::Result<()> {
+    let (table, rule) = (&section.table, "-".repeat(RULE_WIDTH));
+    let first = if table.columns[0].key == "caller" { "Callsite" } else { "Alloc Ptr" };
+    let [allocated, requested] = ["alloc", "req"].map(|what| format!("{}_{what}/Per", section.title));
+    writeln!(out, "{rule}\n {first:<34} | {allocated:<15} | {requested:<15} | Hit      | Ping-pong | Frag\n{rule}")?;
+    for row in &table.rows {
+        let name =
+            if let Value::Int(pointer) = row[0] { format!("{pointer:#x}").into() } else { printable(row[0].as_text()) };
+        let [hits, bytes, requested, crossed] =
+            ["count", "bytes", "requested_bytes", "ping_pong"].map(|key| table.cell(row, key).as_int());
+        let each = |total: u64| format!("{total:>9}/{:<5}", total / hits.max(1));
+        writeln!(
+            out,
+            " {name:<34} | {} | {} | {hits:>8} | {crossed:>9} | {:>6.3}%",
+            each(bytes),
+            each(requested),
+            waste(requested, bytes)
+        )?;
+    }
+    writeln!(out, "{rule}")
+}
+
+pub fn seven_lines(section: &Section, out: &mut dyn Write) -> io::Result<()> {
+    heading(&section.title, out)?;
+    let table = &section.table;
     for row in &table.rows {
         let (count, bytes) = (table.cell(row, "count").as_int(), table.cell(row, "bytes").as_int());
         let (gap, label) = match table.cell(row, "metric").as_text() {
@@ -51,7 +97,7 @@ pub fn orders(table: &Table, highest: u8, out: &mut dyn Write) -> io::Result<()>
     Ok(())
 }
 
-/// The section's title is that of the column of sizes.
+/// The section's title is the first word of the column of sizes.
 pub fn page_callers(section: &Section, out: &mut dyn Write) -> io::Result<()> {
     let table = &section.table;
     let flags = |row: &[Value]| table.cell(row, "gfp").as_text().to_owned();
@@ -71,7 +117,8 @@ pub fn page_callers(section: &Section, out: &mut dyn Write) -> io::Result<()> {
     writeln!(
         out,
         "{pfn_title} {:>16} | Hits      | Order | Mig.type | {:<width$} | Callsite\n{rule}",
-        section.title, "GFP flags"
+        format!("{} alloc (KB)", section.title),
+        "GFP flags"
     )?;
     for row in &table.rows {
         let number = |key| table.cell(row, key).as_int();

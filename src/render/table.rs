@@ -16,13 +16,15 @@ const NARROWEST_TEXT: usize = 14;
 
 pub fn write(report: &Report, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
     for (index, section) in report.sections_for(Audience::People).enumerate() {
-        if index > 0 || section.layout == Layout::PageSummary {
+        if index > 0 || matches!(section.layout, Layout::SevenLines | Layout::SlabSummary) {
             writeln!(out)?;
         }
         match section.layout {
             Layout::Plain => plain(section, screen, out)?,
             Layout::Facts => facts(section, screen, out)?,
-            Layout::PageSummary => perf_layout::page_summary(section, out)?,
+            Layout::SevenLines => perf_layout::seven_lines(section, out)?,
+            Layout::SlabSummary => perf_layout::slab_summary(section, out)?,
+            Layout::SlabCallers => perf_layout::slab_callers(section, out)?,
             Layout::Orders { highest } => perf_layout::orders(&section.table, highest, out)?,
             Layout::PageCallers => perf_layout::page_callers(section, out)?,
         }

@@ -1,6 +1,7 @@
 //! Turns what a kernel traced into batches: sites interned, events in time order, tasks named.
 //! The live rings and every foreign format come through here.
 
+mod double_fire;
 mod perf;
 mod sequencer;
 mod sites;

@@ -1,11 +1,15 @@
 //! Puts the events of all CPUs in time order, holding back only what could still be overtaken.
 
+use super::double_fire;
 use super::tasks::{TaskChange, Tasks};
 use crate::model::{Audit, Batch, Event, Kind, Note, Shape};
 use std::collections::VecDeque;
 
 /// Small batches stay in the processor's cache on their way to the analysis.
 const BATCH_EVENTS: usize = 8_192;
+
+/// How long a task may be kept from the second firing of a large `kmalloc`.
+const SECOND_FIRING_WAIT: u64 = 200 * crate::units::MILLISECOND;
 
 /// An event that still has the kernel's ids for its task.
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,6 +55,7 @@ pub struct Sequencer {
     latest: u64,
     /// Events that came after their turn, and were moved to the time that had been reached.
     pub late: u64,
+    has_large_objects: bool,
     paused: bool,
     tasks: Tasks,
     /// Frames allocated and freed since `counters`.
@@ -62,6 +67,7 @@ pub struct Sequencer {
 impl Sequencer {
     #[inline]
     pub fn push(&mut self, sample: Sample) {
+        self.has_large_objects |= double_fire::is_large(&sample.shape);
         self.samples.push(sample);
     }
 
@@ -76,12 +82,25 @@ impl Sequencer {
         // Stable, so equal times keep their order, and quick on runs that are sorted already.
         self.samples.sort_by_key(|sample| sample.time);
         self.asides.make_contiguous().sort_by_key(|(time, _)| *time);
+        if self.has_large_objects {
+            let undecided = double_fire::drop_first_firings(&mut self.samples);
+            self.has_large_objects = !undecided.is_empty();
+            let now = self.samples.last().filter(|_| keep > 0).map_or(watermark, |last| last.time);
+            let awaited =
+                undecided.into_iter().filter(|time| now.saturating_sub(*time) < SECOND_FIRING_WAIT && now != u64::MAX);
+            watermark = awaited.map(|time| time.saturating_sub(1)).fold(watermark, u64::min);
+        }
         let most = self.samples.len().saturating_sub(keep);
         if let Some(first_kept) = self.samples.get(most) {
             watermark = watermark.min(first_kept.time);
         }
         self.ready = self.samples[..most].partition_point(|sample| sample.time <= watermark);
         self.asides_ready = self.asides.partition_point(|(time, _)| *time <= watermark);
+    }
+
+    /// How many events and asides have not been released.
+    pub fn waiting(&self) -> usize {
+        self.samples.len() - self.ready + self.asides.len() - self.asides_ready
     }
 
     pub fn has_released(&self) -> bool {

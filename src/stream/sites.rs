@@ -3,7 +3,6 @@
 use crate::error::Result;
 use crate::kernel::bytes::Endian;
 use crate::kernel::gfp::has_flag;
-use crate::kernel::symbols::Symbol;
 use crate::kernel::tracepoints::{Payload, Request, Tracepoints};
 use crate::limits;
 use crate::model::{Fallback, Frame, Interner, Kind, MigrateType, Shape, Site};
@@ -101,12 +100,9 @@ impl SiteBuilder {
         SiteBuilder { interner: Interner::default(), old_numbering: tracepoints.has_old_numbering() }
     }
 
-    pub fn frame(&mut self, address: u64, symbol: Option<Symbol>) -> Frame {
-        Frame {
-            address,
-            symbol: symbol.map(|symbol| self.interner.name(symbol.name)),
-            module: symbol.and_then(|symbol| symbol.module).map(|module| self.interner.name(module)),
-        }
+    pub fn frame(&mut self, address: u64, (symbol, module): (Option<&str>, Option<&str>)) -> Frame {
+        let [symbol, module] = [symbol, module].map(|name| name.map(|name| self.interner.name(name)));
+        Frame { address, symbol, module }
     }
 
     /// `gfp` is the flags' text, and their bits if those are known.

@@ -73,6 +73,13 @@ impl PerfEvent {
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
     }
 
+    /// Has the kernel drop the events that do not match, before it walks their stacks.
+    pub fn set_filter(&self, filter: &str) -> io::Result<()> {
+        let filter = std::ffi::CString::new(filter)?;
+        // SAFETY: the kernel only reads the string, which ends in a NUL and outlives the call.
+        checked(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) }).map(drop)
+    }
+
     /// The number with which the event's samples begin.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;

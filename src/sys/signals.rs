@@ -111,3 +111,31 @@ pub fn die_if_interrupted() {
         take_default_action(libc::SIGINT);
     }
 }
+
+static CTRL_C_DEFERRED: AtomicBool = AtomicBool::new(false);
+
+/// The first Ctrl-C from the terminal will only be noted. Any other SIGINT still kills.
+pub fn defer_ctrl_c() {
+    extern "C" fn note(number: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: the kernel passes a valid siginfo, and `raise` may be called from a handler.
+        unsafe {
+            if (*info).si_code <= 0 {
+                libc::raise(number);
+            }
+        }
+        CTRL_C_DEFERRED.store(true, Relaxed);
+    }
+    if !is_ignored(libc::SIGINT) {
+        // SAFETY: all zeros is a valid sigaction, and the handler has the signature that its flags promise.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = note as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESETHAND | libc::SA_RESTART;
+            libc::sigaction(libc::SIGINT, &action, std::ptr::null_mut());
+        }
+    }
+}
+
+pub fn ctrl_c_deferred() -> bool {
+    CTRL_C_DEFERRED.load(Relaxed)
+}

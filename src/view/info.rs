@@ -3,7 +3,7 @@
 use super::{summary, trust};
 use crate::analysis::{Analysis, Query};
 use crate::error::Result;
-use crate::model::{Layer, Name, Recording, Source};
+use crate::model::{Layer, Name, Recording, Replay};
 use crate::report::{Column, Layout, Report, Section, Table, Unit, Value};
 use crate::units::{SECOND, utc};
 
@@ -14,21 +14,24 @@ pub struct Origin {
     pub bytes: Option<u64>,
 }
 
-pub fn report(source: &mut dyn Source, origin: &Origin) -> Result<Report> {
-    let analysis = Analysis::run(source, &Query::default(), &[], &mut ())?;
+pub fn analyse(input: &mut dyn Replay) -> Result<Analysis> {
+    Analysis::run(input, &Query::default(), &[], &mut ())
+}
+
+pub fn report(analysis: &Analysis, origin: &Origin) -> Report {
     let recording = &analysis.recording;
-    let mut report = Report::new(trust::assess(&analysis));
+    let mut report = Report::new(trust::assess(analysis, &Layer::ALL));
     let mut facts = vec![
         (Column::new("file", "File", Unit::Name), origin.name.as_str().into()),
         (Column::new("format", "Format", Unit::Name), origin.format.into()),
         (Column::new("file_bytes", "Size", Unit::Bytes), origin.bytes.into()),
     ];
     facts.extend(provenance(recording));
-    facts.extend(contents(&analysis));
+    facts.extend(contents(analysis));
     report.add(Section::new(&["info"], "", Layout::Facts, Table::facts(facts)), true);
     report.sections.extend(summary::audit(recording));
     report.sections.extend(zones(recording));
-    Ok(report)
+    report
 }
 
 pub fn provenance(recording: &Recording) -> Vec<(Column, Value)> {

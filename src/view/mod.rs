@@ -1,5 +1,6 @@
 //! Each view answers one question, as a report.
 
+pub mod groups;
 pub mod info;
 pub mod stat;
 mod summary;

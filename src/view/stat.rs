@@ -1,150 +1,93 @@
 //! `kmem stat`: the totals, and who asked for them.
 
-use super::summary::{self, BYTES, COUNT};
-use super::trust;
-use crate::analysis::{Allocation, Analysis, Moment, Observer, Query, Release, Row, Rows, Scene};
+use super::groups::{self, TableRequest};
+use super::{summary, trust};
+use crate::analysis::{Allocation, Analysis, Moment, Observer, Query, Release, Rows, Scene};
 use crate::error::Result;
 use crate::key::Key;
-use crate::model::{Event, Layer, Source};
-use crate::report::{Audience, Column, Layout, Report, Section, Table, Unit, Value, share};
-use std::cmp::Ordering;
-
-const PERF_PAGE_KEYS: [Key; 4] = [Key::Caller, Key::Order, Key::MigrateType, Key::Gfp];
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Grouping {
-    /// `perf kmem --caller`.
-    Callers,
-    /// `perf kmem --alloc`.
-    Addresses,
-    Keys(Vec<Key>),
-}
-
-/// Rows are always sorted largest first, as `perf kmem` sorts them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SortKey {
-    Bytes,
-    Count,
-    Key(Key),
-}
-
-#[derive(Debug, Clone)]
-pub struct TableRequest {
-    pub grouping: Grouping,
-    /// By layer.
-    pub sort: [Vec<SortKey>; 2],
-    pub limit: Option<usize>,
-}
+use crate::model::{Event, Layer, Replay, SiteId};
+use crate::report::{Audience, Report};
 
 #[derive(Debug, Clone, Default)]
 pub struct Request {
     pub query: Query,
     pub moment: Moment,
+    /// The last one is the report's groups.
     pub tables: Vec<TableRequest>,
     /// The seven lines are the CSV.
     pub summary_first: bool,
 }
 
-impl Grouping {
-    pub fn keys(&self, _layer: Layer) -> Vec<Key> {
-        match self {
-            Grouping::Callers => PERF_PAGE_KEYS.to_vec(),
-            Grouping::Addresses => [&[Key::Address][..], &PERF_PAGE_KEYS].concat(),
-            Grouping::Keys(keys) => keys.clone(),
-        }
-    }
+#[derive(Default)]
+struct Watcher {
+    /// One set of rows for each table.
+    tables: Vec<Rows>,
+    /// The site and CPU of the batch's slab allocations.
+    slab_requests: Vec<(SiteId, u16)>,
+    cross_node: u64,
 }
 
-/// One set of rows for each table.
-struct Tables(Vec<Rows>);
-
-impl Observer for Tables {
+impl Observer for Watcher {
     fn before_batch(&mut self, scene: &Scene) {
-        self.0.iter_mut().for_each(|rows| rows.before_batch(scene));
+        self.tables.iter_mut().for_each(|rows| rows.before_batch(scene));
     }
 
     #[inline(always)]
     fn born(&mut self, event: &Event, allocation: &Allocation) -> u64 {
-        self.0.iter_mut().fold(event.time, |_, rows| rows.born(event, allocation))
+        if allocation.layer == Layer::Slab {
+            self.slab_requests.push((event.shape.site, event.cpu));
+        }
+        self.tables.iter_mut().fold(event.time, |_, rows| rows.born(event, allocation))
     }
 
     #[inline(always)]
     fn released(&mut self, event: &Event, release: &Release) {
-        self.0.iter_mut().for_each(|rows| rows.released(event, release));
+        self.tables.iter_mut().for_each(|rows| rows.released(event, release));
+    }
+
+    fn after_batch(&mut self, scene: &Scene) -> Result<()> {
+        let recording = scene.recording;
+        let is_cross = |&(site, cpu): &(SiteId, u16)| {
+            let asked = recording.catalog.sites[site as usize].node;
+            asked.is_some_and(|asked| recording.machine.cpu_nodes.get(&cpu).is_some_and(|&own| own != asked))
+        };
+        self.cross_node += self.slab_requests.drain(..).filter(is_cross).count() as u64;
+        Ok(())
     }
 }
 
-pub fn report(source: &mut dyn Source, request: &Request) -> Result<Report> {
-    let mut tables = Tables(request.tables.iter().map(|table| Rows::new(&table.grouping.keys(Layer::Page))).collect());
-    let keys: Vec<Key> = tables.0.iter().flat_map(|rows| rows.keys.clone()).collect();
-    let analysis = Analysis::run(source, &request.query, &keys, &mut tables)?;
-    let mut report = Report::new(trust::assess(&analysis));
-    let mut shown = Vec::new();
-    let layer = Layer::Page;
-    report.add(summary::page_facts(&analysis), false);
-    for (index, (table, rows)) in request.tables.iter().zip(&tables.0).enumerate() {
-        let mut ranked = rows.ranked(layer, request.moment);
-        if rows.keys.iter().any(|key| key.needs_stacks()) {
-            shown.extend(ranked.iter().map(|row| row.example));
+pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
+    let rows = |table: &TableRequest| Rows::new(Layer::ALL.map(|layer| table.grouping.keys(layer)));
+    let mut watcher = Watcher { tables: request.tables.iter().map(rows).collect(), ..Watcher::default() };
+    let keys: Vec<Key> = watcher.tables.iter().flat_map(|rows| rows.keys.concat()).collect();
+    let analysis = Analysis::run(input, &request.query, &keys, &mut watcher)?;
+    let layers = analysis.layers()?;
+    let mut report = Report::new(trust::assess(&analysis, &layers));
+    let mut named = Vec::new();
+    // As in perf kmem, slab comes first.
+    for &layer in layers.iter().rev() {
+        report.add(summary::facts(&analysis, layer), false);
+        for (index, (table, rows)) in request.tables.iter().zip(&watcher.tables).enumerate() {
+            let is_groups = index + 1 == request.tables.len();
+            let name = if is_groups { "groups" } else { "allocations" };
+            let section =
+                groups::section(&analysis, rows, table, [layer.name(), name], layer, request.moment, &mut named);
+            report.add(section, is_groups && !request.summary_first);
         }
-        ranked.sort_by(|a, b| compare(b, a, &table.sort[layer as usize], &rows.keys));
-        // With both of perf's tables, the callers are the groups.
-        let is_groups = index + 1 == request.tables.len();
-        let section = group_section(&analysis, layer, request.moment, table, &ranked, is_groups);
-        report.add(section, is_groups && !request.summary_first);
+        let has_no_other = request.tables.is_empty() && !request.summary_first;
+        if layer == Layer::Slab {
+            report.add(summary::slab_bytes(&analysis, watcher.cross_node), false);
+        }
+        report.add(
+            summary::seven_lines(&analysis, layer),
+            request.summary_first || (has_no_other && layers == [Layer::Slab]),
+        );
+        if layer == Layer::Page {
+            report.add(summary::orders(&analysis, request.moment), has_no_other);
+        }
     }
-    report.add(summary::seven_lines(&analysis, layer), request.summary_first);
-    report.add(summary::orders(&analysis, request.moment), report.main_sections.is_empty());
+    report.main_sections.reverse();
     report.sections.extend(summary::audit(&analysis.recording).map(|audit| audit.only_for(Audience::Programs)));
-    trust::explain_callers(&analysis, shown, &mut report.trust);
+    trust::explain_callers(&analysis, named, &mut report.trust);
     Ok(report)
-}
-
-fn compare(a: &Row, b: &Row, order: &[SortKey], keys: &[Key]) -> Ordering {
-    let by = |sort: &SortKey| match sort {
-        SortKey::Bytes => a.amount.bytes.cmp(&b.amount.bytes),
-        SortKey::Count => a.amount.count.cmp(&b.amount.count),
-        SortKey::Key(key) => {
-            keys.iter().position(|known| known == key).map_or(Ordering::Equal, |at| a.values[at].cmp(&b.values[at]))
-        }
-    };
-    order.iter().map(by).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
-}
-
-fn group_section(
-    analysis: &Analysis,
-    layer: Layer,
-    moment: Moment,
-    request: &TableRequest,
-    ranked: &[Row],
-    is_groups: bool,
-) -> Section {
-    let keys = request.grouping.keys(layer);
-    let is_perfs = !matches!(request.grouping, Grouping::Keys(_));
-    let whole = analysis.totals(layer).sum(moment).bytes;
-    let mut columns: Vec<Column> = keys.iter().map(|key| key.column(layer)).collect();
-    columns.extend([COUNT, BYTES, Column::new("share", "Share", Unit::Share).only_for(Audience::People)]);
-    if is_perfs {
-        columns.push(Column::new("gfp_bits", "", Unit::Name).only_for(Audience::People));
-    }
-    let cells = |row: &Row| {
-        let mut cells: Vec<Value> = row.values.to_vec();
-        cells.extend([row.amount.count.into(), row.amount.bytes.into(), share(row.amount.bytes, whole)]);
-        if is_perfs {
-            cells.push(analysis.groups.example(row.example, &analysis.recording).gfp_bits.into());
-        }
-        cells
-    };
-    let mut table = Table::new(&columns, ranked.iter().take(request.limit.unwrap_or(usize::MAX)).map(cells));
-    table.omitted = ranked.len() - table.rows.len();
-    let (perf_title, title) = match moment {
-        Moment::Total => ("Total alloc (KB)", "Pages allocated"),
-        Moment::Live => ("Live alloc (KB)", "Pages still live at the end"),
-        Moment::Peak => ("Peak alloc (KB)", "Pages held at the peak"),
-    };
-    let path = [layer.name(), if is_groups { "groups" } else { "allocations" }];
-    match is_perfs {
-        true => Section::new(&path, perf_title, Layout::PageCallers, table),
-        false => Section::new(&path, format!("{title}: {}", crate::units::size(whole)), Layout::Plain, table),
-    }
 }

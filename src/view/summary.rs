@@ -11,7 +11,12 @@ pub fn seven_lines(analysis: &Analysis, layer: Layer) -> Section {
     let lines = analysis.totals(layer).summary();
     let rows = lines.map(|(metric, amount)| vec![metric.into(), amount.count.into(), amount.bytes.into()]);
     let table = Table::new(&[Column::new("metric", "Metric", Unit::Name), COUNT, BYTES], rows);
-    Section::new(&[layer.name(), "summary"], "SUMMARY (page allocator)", Layout::PageSummary, table)
+    Section::new(
+        &[layer.name(), "summary"],
+        if layer == Layer::Page { "SUMMARY (page allocator)" } else { "" },
+        Layout::SevenLines,
+        table,
+    )
 }
 
 pub fn orders(analysis: &Analysis, moment: Moment) -> Section {
@@ -30,12 +35,26 @@ pub fn orders(analysis: &Analysis, moment: Moment) -> Section {
     Section::new(&["page", "orders"], "", Layout::Orders { highest }, Table::new(&columns, rows))
 }
 
-pub fn page_facts(analysis: &Analysis) -> Section {
+pub fn facts(analysis: &Analysis, layer: Layer) -> Section {
+    let page_size = (Column::new("page_size", "Page size", Unit::Bytes), analysis.recording.machine.page_size.into());
+    let peak = (Column::new("peak_bytes", "Peak", Unit::Bytes), analysis.totals(layer).peak_bytes.into());
+    let table = Table::facts((layer == Layer::Page).then_some(page_size).into_iter().chain([peak]));
+    Section::new(&[layer.name()], "", Layout::Facts, table).only_for(Audience::Programs)
+}
+
+/// `perf kmem`'s slab summary. `cross_node` requests named another node than their CPU's.
+pub fn slab_bytes(analysis: &Analysis, cross_node: u64) -> Section {
+    let [(_, allocs), (_, frees), ..] = analysis.totals(Layer::Slab).summary();
+    let known = !analysis.recording.machine.cpu_nodes.is_empty();
+    let for_people = |key, number: u64| (Column::new(key, "", Unit::Count).only_for(Audience::People), number.into());
     let facts = [
-        (Column::new("page_size", "Page size", Unit::Bytes), analysis.recording.machine.page_size.into()),
-        (Column::new("peak_bytes", "Peak", Unit::Bytes), analysis.totals(Layer::Page).peak_bytes.into()),
+        (Column::new("requested_bytes", "", Unit::Bytes), allocs.requested.into()),
+        (Column::new("cross_node_allocs", "", Unit::Count), known.then_some(cross_node).into()),
+        for_people("allocated", allocs.bytes),
+        for_people("freed", frees.bytes),
+        for_people("allocs", allocs.count),
     ];
-    Section::new(&["page"], "", Layout::Facts, Table::facts(facts)).only_for(Audience::Programs)
+    Section::new(&["slab"], "SUMMARY (SLAB allocator)", Layout::SlabSummary, Table::facts(facts))
 }
 
 /// The kernel's own count of pages, beside what was traced in the same time.

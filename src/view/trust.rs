@@ -8,7 +8,8 @@ use crate::units::{commas, counted, size};
 /// Reading the counters is not one instant, and a few paths skip one or the other.
 const AUDIT_SLACK_FRAMES: u64 = 64;
 
-pub fn assess(analysis: &Analysis) -> Trust {
+/// `layers` are the allocators that the report is about.
+pub fn assess(analysis: &Analysis, layers: &[Layer]) -> Trust {
     let recording = &analysis.recording;
     let mut warnings = recording.warnings.clone();
     let consequence = "so totals are too low, and memory that looks live may have been freed";
@@ -16,26 +17,37 @@ pub fn assess(analysis: &Analysis) -> Trust {
         let share = 100.0 * recording.lost as f64 / (recording.lost as f64 + recording.events as f64);
         let bound = if recording.lost_uncounted { "At least " } else { "" };
         warnings.push(format!(
-            "{bound}{} ({share:.1}%) could not be recorded, {consequence}. Record with larger buffers (-m).",
+            "{bound}{} ({share:.1}%) could not be recorded, {consequence}. Record with larger buffers (-m, or -b for trace-cmd).",
             counted(recording.lost, "event")
         ));
     } else if recording.lost_uncounted {
         warnings.push(format!("An unknown number of events is missing, {consequence}."));
     }
-    let missed = analysis.totals(Layer::Page).missed;
-    if missed.bytes > 0 {
-        warnings.push(format!(
-            "{} of pages were allocated again with no free seen. They count as missed frees, not as live.",
-            size(missed.bytes)
-        ));
+    for layer in analysis.query.layers.iter().filter(|layer| !recording.has(**layer)) {
+        warnings.push(format!("The recording has no {0} events. Record with --{0} to get them.", layer.name()));
     }
-    if let Some(audit) = recording.audit.filter(|_| recording.lost == 0) {
-        warnings.extend(audit_findings(&audit, recording.machine.page_size));
+    for &layer in layers {
+        let missed = analysis.totals(layer).missed;
+        warnings.extend((missed.bytes > 0).then(|| match layer {
+            Layer::Page => format!("{} of pages were allocated again with no free seen. They count as missed frees, not as live.", size(missed.bytes)),
+            Layer::Slab => format!(
+                "{} ({}) had no free before being allocated again. Bulk frees have no tracepoint, so others that look live may be free too.",
+                counted(missed.count, "slab object"),
+                size(missed.bytes)
+            ),
+        }));
+    }
+    if layers.contains(&Layer::Page) {
+        if recording.machine.page_pointers {
+            warnings.push("This kernel's events have page pointers instead of frame numbers, so split blocks cannot be followed: a block counts as freed with its first page.".to_owned());
+        }
+        let audit = recording.audit.filter(|_| recording.lost == 0);
+        warnings.extend(audit.iter().flat_map(|audit| audit_findings(audit, recording.machine.page_size)));
     }
     Trust { lost_events: (!recording.lost_uncounted).then_some(recording.lost), complete: recording.complete, warnings }
 }
 
-fn audit_findings(audit: &Audit, page_size: u64) -> impl Iterator<Item = String> {
+fn audit_findings(audit: &Audit, page_size: u64) -> impl Iterator<Item = String> + use<> {
     let shortfall = |counted: u64, traced: u64| {
         Some(counted.saturating_sub(traced)).filter(|&missing| missing > AUDIT_SLACK_FRAMES + counted / 100)
     };
@@ -80,11 +92,11 @@ pub fn explain_callers(analysis: &Analysis, groups: impl IntoIterator<Item = Gro
         );
     }
     if nameless && !analysis.query.style.raw_ip {
-        trust.warnings.push(match recording.catalog.frames.iter().any(|frame| frame.symbol.is_some()) {
-            true => "Some callers are shown as addresses: the recording has no symbols for their code.".to_owned(),
-            false => "There are no symbols, so callers are addresses, and may lie inside the allocator. \
-                      Pass --kallsyms a copy of /proc/kallsyms from the recorded boot."
-                .to_owned(),
-        });
+        let what = match recording.catalog.frames.iter().any(|frame| frame.symbol.is_some()) {
+            true => "Some callers have no symbol, and are shown as addresses.",
+            false => "There are no symbols, so callers are addresses, and may lie inside the allocator.",
+        };
+        let why = recording.why_nameless.as_ref().map_or(String::new(), |why| format!(" {why}"));
+        trust.warnings.push(format!("{what}{why} Pass --kallsyms a copy of /proc/kallsyms from the recorded boot."));
     }
 }

@@ -103,3 +103,20 @@ pub fn assert_golden(file: &str, text: &str) {
     let golden = std::fs::read_to_string(project(file)).unwrap_or_default();
     assert!(golden == text, "{file} differs; if that is meant, run KMEM_BLESS=1 cargo test. Found:\n{text}");
 }
+
+/// Runs kmem on a trace given as text.
+pub fn on_text(arguments: &str, trace: impl AsRef<[u8]>) -> Ran {
+    let directory = scratch();
+    std::fs::write(directory.path().join("trace"), trace).unwrap();
+    kmem(arguments, directory.path().join("trace"))
+}
+
+/// A summary's line as its count and bytes.
+#[track_caller]
+pub fn line(layer: &Value, key: &str) -> (u64, u64) {
+    (number(&layer["summary"][key]["count"]), number(&layer["summary"][key]["bytes"]))
+}
+
+pub fn unpacked(path: impl AsRef<Path>) -> Vec<u8> {
+    zstd::decode_all(std::fs::File::open(path).unwrap()).unwrap()
+}

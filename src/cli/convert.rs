@@ -1,0 +1,60 @@
+//! `kmem convert`.
+
+use super::console;
+use super::source::FileArguments;
+use crate::capture::Destination;
+use crate::error::{Context, Error, Result};
+use crate::format::Writer;
+use crate::model::{Batch, Note, Replay};
+use crate::units::{counted, size};
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+/// Turn any recording into kmem's own format, which is smaller, faster and carries its symbols
+#[derive(clap::Args)]
+#[command(after_long_help = super::manual::CONVERT)]
+pub struct Arguments {
+    /// The file to write, or - for standard output. An earlier one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = super::record::DEFAULT_FILE)]
+    output: PathBuf,
+
+    #[command(flatten)]
+    file: FileArguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    if arguments.output == Path::new("-") && std::io::stdout().is_terminal() {
+        return Err(Error::usage("a recording is binary, and standard output is a terminal")
+            .hint("Redirect it to a file, or into a pipe."));
+    }
+    let mut source = arguments.file.input()?.open(false)?;
+    let mut destination = Destination::create(&arguments.output)?;
+    let mut writer = Writer::new(source.machine());
+    let (mut batch, mut caveats, mut written, mut more) = (Batch::default(), Vec::new(), 0, true);
+    while more {
+        batch.clear();
+        more = source.fill(&mut batch)?;
+        caveats.extend(batch.notes.iter().filter_map(|note| match note {
+            Note::Warning { text } | Note::Incomplete { text } => Some(text.clone()),
+            Note::Nameless { text } => Some(format!("{text} --kallsyms supplies symbols, now or later.")),
+            _ => None,
+        }));
+        writer.push(&mut batch);
+        if !more {
+            writer.finish();
+        }
+        let bytes = writer.take_bytes();
+        destination.file.write_all(&bytes).context(format_args!("cannot write {}", destination.name))?;
+        written += bytes.len() as u64;
+    }
+    destination.commit()?;
+    caveats.dedup();
+    caveats.iter().for_each(|text| console::warning(text));
+    console::say(&format!(
+        "wrote {} to {} ({})",
+        counted(writer.events_written(), "event"),
+        destination.name,
+        size(written)
+    ));
+    Ok(0)
+}

@@ -1,0 +1,189 @@
+//! What all foreign formats share: from their events to batches, and an account of what was wrong.
+
+use crate::error::{Error, Result};
+use crate::kernel::bytes::Endian;
+use crate::kernel::resolver::Resolver;
+use crate::kernel::tracepoints::{Payload, Tracepoints};
+use crate::limits;
+use crate::model::{Batch, Kind, Machine, Note, Shape, Source};
+use crate::stream::{Aside, Sample, Sequencer, ShapeCache, SiteBuilder, addresses};
+use crate::units::counted;
+use std::collections::BTreeSet;
+
+/// No format orders its CPUs perfectly, so this many events are always held back.
+pub const HOLD_BACK: usize = 8_192;
+/// So many allocations without one free mean that frees were not recorded.
+const ALLOCATIONS_WITHOUT_FREES: u64 = 1_000;
+const LISTED_EVENT_NAMES: usize = 12;
+
+/// One foreign format.
+pub trait Producer: Send {
+    /// Pushes some more events. Returns a time before which none is to come, or `None` at the end.
+    fn advance(&mut self, funnel: &mut Funnel) -> Result<Option<u64>>;
+}
+
+#[derive(Default)]
+pub struct Funnel {
+    pub sequencer: Sequencer,
+    pub builder: SiteBuilder,
+    pub shapes: ShapeCache,
+    pub resolver: Resolver,
+    pub notes: Vec<Note>,
+    /// Names of the events that are not kmem's.
+    pub others: BTreeSet<String>,
+    /// kmem events were asked for, even if none happened.
+    pub expects_events: bool,
+    seen: [u64; Kind::ALL.len()],
+    unreadable: u64,
+    first_unreadable: Option<String>,
+}
+
+/// A stack as a binary format has it.
+#[derive(Clone, Copy)]
+pub struct RawStack<'a> {
+    pub bytes: &'a [u8],
+    pub width: usize,
+    pub endian: Endian,
+}
+
+impl Funnel {
+    pub fn new(tracepoints: &Tracepoints, resolver: Resolver) -> Funnel {
+        Funnel { builder: SiteBuilder::new(tracepoints), resolver, ..Funnel::default() }
+    }
+
+    #[inline]
+    pub fn shape(&mut self, tracepoints: &Tracepoints, payload: &Payload, stack: RawStack) -> Result<Shape> {
+        let request = &payload.request;
+        let bytes = if request.kind.is_free() { &[] } else { stack.bytes };
+        self.shapes.shape(payload, bytes, 0, || {
+            if request.kind == Kind::PageAlloc {
+                self.resolver.vouch(addresses(bytes, stack.width, stack.endian));
+            }
+            let mut frame = |address| self.builder.frame(address, self.resolver.find(address));
+            let frames = addresses(bytes, stack.width, stack.endian).map(&mut frame).collect();
+            let call_site = (request.call_site != 0).then(|| frame(request.call_site));
+            let gfp = tracepoints.gfp_names.describe(request.gfp);
+            self.builder.define(payload, (&gfp, Some(request.gfp)), frames, call_site)
+        })
+    }
+
+    #[inline]
+    pub fn push(&mut self, sample: Sample) {
+        self.seen[sample.shape.kind as usize] += 1;
+        self.sequencer.push(sample);
+    }
+
+    pub fn push_aside(&mut self, time: u64, aside: Aside) {
+        self.sequencer.push_aside(time, aside);
+    }
+
+    /// Counts a kmem event that had to be left out.
+    #[cold]
+    pub fn skip(&mut self, reason: impl std::fmt::Display) {
+        self.unreadable += 1;
+        self.first_unreadable.get_or_insert_with(|| reason.to_string().lines().next().unwrap_or_default().to_owned());
+    }
+
+    pub fn announce_pageblock_order(&mut self, order: Option<u8>) {
+        if self.seen[Kind::Fallback as usize] == 0 {
+            self.notes.extend(order.map(|order| Note::PageblockOrder { order }));
+        }
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.unreadable > 0 || self.seen.iter().any(|&count| count > 0)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        if self.seen.iter().all(|&count| count == 0) {
+            if let Some(reason) = &self.first_unreadable {
+                return Err(Error::new(format!("none of its kmem events can be read: {reason}"))
+                    .hint("The input is damaged or has been reformatted: try the original file."));
+            } else if !self.expects_events {
+                return Err(no_kmem_events(&self.others));
+            }
+        }
+        if let Some(reason) = &self.first_unreadable {
+            let count = counted(self.unreadable, "kmem event");
+            self.notes.push(Note::incomplete(format!(
+                "{count} could not be read, and had to be left out. The first: {reason}."
+            )));
+        }
+        for (alloc, free, name) in [
+            (Kind::PageAlloc, Kind::PageFree, "mm_page_free"),
+            (Kind::SlabAlloc, Kind::SlabFree, "kfree and kmem_cache_free"),
+        ] {
+            if self.seen[alloc as usize] >= ALLOCATIONS_WITHOUT_FREES && self.seen[free as usize] == 0 {
+                self.notes.push(Note::warning(format!(
+                    "There is not one free, so everything looks live. Was {name} recorded?"
+                )));
+            }
+        }
+        self.notes.extend(self.resolver.complaint.take().map(|text| Note::Nameless { text }));
+        Ok(())
+    }
+}
+
+pub fn no_kmem_events(others: &BTreeSet<String>) -> Error {
+    let mut names: Vec<String> = others.iter().take(LISTED_EVENT_NAMES).cloned().collect();
+    if others.len() > names.len() {
+        names.push(format!("and {} more", others.len() - names.len()));
+    }
+    let list = if names.is_empty() { "no events at all".to_owned() } else { names.join(", ") };
+    Error::new(format!("no kmem events; it has {list}")).hint("Record them with: sudo kmem record -- COMMAND")
+}
+
+pub fn checked_cpu(cpu: u64) -> Result<u16> {
+    if cpu < limits::CPUS { Ok(cpu as u16) } else { Err(limits::exceeded("a CPU's number", cpu, limits::CPUS - 1)) }
+}
+
+pub struct Foreign<P> {
+    machine: Machine,
+    producer: P,
+    funnel: Funnel,
+    ended: bool,
+    /// Sorting is worth it again when this many events wait.
+    next_release: usize,
+}
+
+impl<P: Producer + 'static> Foreign<P> {
+    pub fn boxed(machine: Machine, producer: P, funnel: Funnel) -> Result<Box<dyn Source>> {
+        machine.check()?;
+        Ok(Box::new(Foreign { machine, producer, funnel, ended: false, next_release: 2 * HOLD_BACK }))
+    }
+}
+
+impl<P: Producer> Source for Foreign<P> {
+    fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
+        let funnel = &mut self.funnel;
+        while !funnel.sequencer.has_released() && !self.ended {
+            match self.producer.advance(funnel)? {
+                Some(watermark) if funnel.sequencer.waiting() >= self.next_release => {
+                    funnel.sequencer.release(watermark, HOLD_BACK);
+                    self.next_release = 2 * funnel.sequencer.waiting().max(HOLD_BACK);
+                }
+                Some(_) => {}
+                None => {
+                    funnel.close()?;
+                    funnel.sequencer.release(u64::MAX, 0);
+                    self.ended = true;
+                }
+            }
+        }
+        funnel.builder.interner.hand_over(&mut batch.definitions);
+        batch.notes.append(&mut funnel.notes);
+        funnel.sequencer.fill(batch);
+        let more = !self.ended || funnel.sequencer.has_released();
+        if !more && funnel.sequencer.late > 0 {
+            let count = counted(funnel.sequencer.late, "event");
+            batch
+                .notes
+                .push(Note::warning(format!("{count} came far out of time order, and may have been paired wrongly.")));
+        }
+        Ok(more)
+    }
+}

@@ -1,0 +1,227 @@
+//! perf.data: a file, a pipe, or a directory of files.
+
+mod header;
+mod records;
+mod samples;
+mod symbols;
+
+use super::Input;
+use super::bytes::{Bytes, Slice};
+use super::funnel::{Foreign, Funnel, Producer, no_kmem_events};
+use super::tracing_data::TracingData;
+use crate::error::{Context, Error, Result};
+use crate::kernel::bytes::Endian;
+use crate::kernel::perf_record::{Record, record, sample};
+use crate::kernel::tracepoints::{Tracepoints, kind_of};
+use crate::model::{Kind, Note, Source, Zone};
+use crate::units::commas;
+use hashbrown::HashMap;
+use header::{Header, Opened};
+use records::Records;
+use samples::Decoder;
+use std::io::Read;
+
+const PIPE_HEADER_BYTES: u64 = 16;
+const RECORDS_AT_A_TIME: usize = 1024;
+
+pub fn recognises(start: &[u8]) -> bool {
+    start.starts_with(b"PERFILE2") || start.starts_with(b"2ELIFREP")
+}
+
+pub fn open(bytes: Bytes, input: &Input) -> Result<Box<dyn Source>> {
+    let endian = if bytes.start.starts_with(b"P") { Endian::Little } else { Endian::Big };
+    let mut header = Header::default();
+    header.machine.recorder = "perf".to_owned();
+    let mut records = if endian.u64(&bytes.start, 8) == Some(PIPE_HEADER_BYTES) {
+        let mut stream = bytes.stream();
+        stream.read_exact(&mut [0; PIPE_HEADER_BYTES as usize]).context("cannot read")?;
+        Records::new(stream, endian)
+    } else {
+        Records::new(Box::new(header.read_file(&bytes.seekable()?, endian)?), endian)
+    };
+    // Task records among these have to wait until the layouts are known.
+    let mut early: Vec<(u32, u16, Vec<u8>)> = Vec::new();
+    let mut read_early = |record: Record| {
+        if matches!(
+            record.kind,
+            record::COMM | record::FORK | record::EXIT | record::CGROUP | record::LOST | record::LOST_SAMPLES
+        ) {
+            early.push((record.kind, record.misc, record.body.to_vec()));
+        }
+        header.read_record(&record, endian)
+    };
+    while records.is_in_preamble()? && records.read(1, &mut read_early)? {}
+
+    let mut notes = Vec::new();
+    let tracing = take_formats(&mut header, input, &mut notes)?;
+    let kinds = kmem_kinds(&mut header, &tracing, &mut notes)?;
+    let tracepoints = Tracepoints::new(tracing.kmem_formats(), endian, &mut header.machine)?;
+    let mut funnel = Funnel::new(&tracepoints, symbols::resolver(&header, input)?);
+    (funnel.notes, funnel.expects_events) = (notes, true);
+    let is_kmem = |event: &Opened| event.tracepoint().is_some_and(|id| kinds.contains_key(&id));
+    let mut decoder = Decoder::new(&header.events, is_kmem, tracepoints, endian);
+    early.iter().for_each(|(kind, misc, body)| decoder.take(&Record { kind: *kind, misc: *misc, body }, &mut funnel));
+
+    let mut parts = vec![Part { records, cpu_times: Vec::new(), reached: Some(0) }];
+    if header.is_directory || (header.unfinished && input.directory.is_some()) {
+        parts.extend(thread_files(input, endian, header.is_directory)?);
+    }
+    let mut machine = header.machine;
+    let frames = |bytes: u64| bytes.checked_div(machine.page_size).unwrap_or(0);
+    machine.zones = header
+        .memory
+        .iter()
+        .map(|&(node, start, length)| Zone {
+            node,
+            name: String::new(),
+            start_pfn: frames(start),
+            frames: frames(length),
+        })
+        .collect();
+    let cpus = machine.cpus.map_or(0, |cpus| cpus as usize);
+    Foreign::boxed(machine, PerfData { decoder, parts, cpus, unfinished: header.unfinished }, funnel)
+}
+
+fn take_formats(header: &mut Header, input: &Input, notes: &mut Vec<Note>) -> Result<TracingData> {
+    let mut tracing = match header.tracing.take() {
+        Some(own) => own,
+        None if header.events.is_empty() => return Err(super::tracing_data::damaged("it lists no events")),
+        None if header.events.iter().all(|event| event.tracepoint().is_none()) => TracingData::default(),
+        None if !header.event_names.is_empty() && !header.event_names.iter().any(|name| name.starts_with("kmem:")) => {
+            TracingData::default()
+        }
+        None => input.supplements.tracing_data()?.ok_or_else(|| {
+            Error::new("the event formats are missing: perf writes them last, and it was killed or the file was cut")
+                .hint(
+                    "Supply them with --formats /sys/kernel/tracing on the same kernel, with a copy of that directory, \
+                 or with a whole recording from the same boot.",
+                )
+        })?,
+    };
+    if tracing.page_size == 0 {
+        tracing.page_size = input.supplements.page_size_or_guess(notes);
+    }
+    header.machine.page_size = tracing.page_size;
+    Ok(tracing)
+}
+
+/// The recorded kmem tracepoints by id. Says what is wrong with the way that they were recorded.
+fn kmem_kinds(header: &mut Header, tracing: &TracingData, notes: &mut Vec<Note>) -> Result<HashMap<u64, Kind>> {
+    let names: HashMap<u64, String> = tracing.parsed().map(|(name, format)| (format.id.into(), name)).collect();
+    let name_of = |event: &Opened| event.tracepoint().and_then(|id| names.get(&id));
+    let mut kinds = HashMap::new();
+    for event in &header.events {
+        let Some(kind) = name_of(event).and_then(|name| kind_of(name.strip_prefix("kmem:")?)) else { continue };
+        let has = |bit| event.attributes.sample_type & bit != 0;
+        if !has(sample::RAW) {
+            return Err(Error::new("its kmem events were recorded without their fields")
+                .hint("Record again, with perf record -R."));
+        }
+        kinds.extend(event.tracepoint().map(|id| (id, kind)));
+        header.machine.holds.include(kind, has(sample::CALLCHAIN));
+        let flaws = [
+            (
+                event.follows_one_task,
+                "perf followed only the command, so frees by other tasks and at its exit are missing. Record with -a.",
+            ),
+            (
+                event.skips_events,
+                "perf recorded only some of the events, so allocations and frees do not pair. Record with -c 1.",
+            ),
+            (
+                !has(sample::TIME),
+                "The events have no times, so those of different CPUs may be paired wrongly. Record with -T.",
+            ),
+        ];
+        notes.extend(flaws.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| Note::warning(text)));
+    }
+    if !kinds.is_empty() {
+        return Ok(kinds);
+    }
+    if header.unfinished && header.event_names.is_empty() && tracing.version.is_empty() && !names.is_empty() {
+        return Err(Error::new("none of its events is among the supplied formats")
+            .hint("Event ids differ between kernels: supply those of the same one."));
+    }
+    let described = header.events.iter().map(|event| name_of(event).cloned().unwrap_or_else(|| event.generic_name()));
+    let mut others: Vec<String> =
+        if header.event_names.is_empty() { described.collect() } else { header.event_names.clone() };
+    others.retain(|name| !name.starts_with("dummy"));
+    Err(no_kmem_events(&others.into_iter().collect()))
+}
+
+/// The `data.0`, `data.1` and so on that `perf record --threads` writes beside `data`.
+fn thread_files(input: &Input, endian: Endian, required: bool) -> Result<Vec<Part>> {
+    let entries = input.directory.iter().filter_map(|directory| directory.read_dir().ok()).flatten().flatten();
+    let number = |entry: &std::fs::DirEntry| entry.file_name().to_str()?.strip_prefix("data.")?.parse::<u32>().ok();
+    let mut paths: Vec<_> = entries.filter_map(|entry| Some((number(&entry)?, entry.path()))).collect();
+    if paths.is_empty() && required {
+        return Err(Error::new("it is only the first file of a directory that perf record --threads made")
+            .hint("Give -i the whole directory."));
+    }
+    paths.sort();
+    crate::sys::process::raise_open_file_limit();
+    let part = |(_, path): (u32, std::path::PathBuf)| {
+        let file = std::fs::File::open(&path).context(format_args!("cannot open {}", path.display()))?;
+        let records = Records::new(Box::new(Slice::whole(file, input.watch.clone())?), endian);
+        Ok(Part { records, cpu_times: Vec::new(), reached: Some(0) })
+    };
+    paths.into_iter().map(part).collect()
+}
+
+/// One file's records.
+struct Part {
+    records: Records,
+    cpu_times: Vec<u64>,
+    /// The time that all of its CPUs have reached, until it ends.
+    reached: Option<u64>,
+}
+
+struct PerfData {
+    decoder: Decoder,
+    parts: Vec<Part>,
+    cpus: usize,
+    unfinished: bool,
+}
+
+impl Producer for PerfData {
+    fn advance(&mut self, funnel: &mut Funnel) -> Result<Option<u64>> {
+        let (decoder, files) = (&mut self.decoder, self.parts.len() - 1);
+        let Some(part) = self.parts.iter_mut().filter(|part| part.reached.is_some()).min_by_key(|part| part.reached)
+        else {
+            self.close(&mut funnel.notes);
+            return Ok(None);
+        };
+        std::mem::swap(&mut decoder.cpu_times, &mut part.cpu_times);
+        let more = part.records.read(RECORDS_AT_A_TIME, &mut |record| Ok(decoder.take(&record, funnel)))?;
+        std::mem::swap(&mut decoder.cpu_times, &mut part.cpu_times);
+        if files == 0 {
+            part.reached = more.then_some(0);
+            return Ok(Some(decoder.watermark()));
+        }
+        // A directory has no rounds. A file that serves several CPUs says nothing until it has shown them all.
+        let seen = part.cpu_times.iter().filter(|&&time| time != u64::MAX);
+        let shows_all = seen.clone().count() >= self.cpus.div_ceil(files).max(1);
+        part.reached = more.then(|| seen.copied().min().filter(|_| shows_all).unwrap_or(0));
+        Ok(Some(self.parts.iter().filter_map(|part| part.reached).min().unwrap_or(u64::MAX)))
+    }
+}
+
+impl PerfData {
+    fn close(&self, notes: &mut Vec<Note>) {
+        // The totals at the end repeat what was reported on the way, and add a final overflow.
+        let lost = self.decoder.lost[0].max(self.decoder.lost[1]);
+        notes.extend((lost > 0).then_some(Note::Lost { count: Some(lost) }));
+        if let Some(position) = self.parts.iter().find_map(|part| part.records.damage) {
+            notes.push(Note::Lost { count: None });
+            notes.push(Note::incomplete(format!(
+                "The file is damaged, first {} bytes into its records. This is what could be read.",
+                commas(position)
+            )));
+        }
+        if self.unfinished || self.parts.iter().any(|part| part.records.cut) {
+            notes.push(Note::incomplete(
+                "The recording is incomplete: perf was killed, or the file was cut. This is what it holds.",
+            ));
+        }
+    }
+}

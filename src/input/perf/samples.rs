@@ -1,0 +1,118 @@
+//! Decodes perf's records into a funnel.
+
+use super::header::Opened;
+use super::records::own;
+use crate::error::Result;
+use crate::input::funnel::{Funnel, RawStack, checked_cpu};
+use crate::kernel::bytes::Endian;
+use crate::kernel::perf_record::{Attributes, Record, record};
+use crate::kernel::tracepoints::{Decoded, Tracepoints};
+use crate::stream::{aside_of, sample_of};
+use hashbrown::HashMap;
+
+pub struct Decoder {
+    endian: Endian,
+    tracepoints: Tracepoints,
+    /// Each event's attributes, and whether it is one of kmem's.
+    events: Vec<(Attributes, bool)>,
+    by_id: HashMap<u64, usize>,
+    /// What the kernel reported on the way, and the totals that perf adds at the end.
+    pub lost: [u64; 2],
+    /// The latest time of all, and that at the end of the last round and of the one before.
+    latest: [u64; 3],
+    /// For merging the files of a directory: the latest time on each CPU, and those just seen.
+    pub cpu_times: Vec<u64>,
+}
+
+impl Decoder {
+    pub fn new(
+        opened: &[Opened],
+        is_kmem: impl Fn(&Opened) -> bool,
+        tracepoints: Tracepoints,
+        endian: Endian,
+    ) -> Decoder {
+        Decoder {
+            endian,
+            tracepoints,
+            events: opened.iter().map(|event| (event.attributes, is_kmem(event))).collect(),
+            by_id: opened
+                .iter()
+                .enumerate()
+                .flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)))
+                .collect(),
+            lost: [0; 2],
+            latest: [0; 3],
+            cpu_times: Vec::new(),
+        }
+    }
+
+    /// perf empties every ring once a round, so nothing older than the round before can still come.
+    pub fn watermark(&self) -> u64 {
+        self.latest[2]
+    }
+
+    /// Records that perf made up have no id, and are laid out like the first event's.
+    #[inline]
+    fn event_of(&self, record: &Record) -> Option<&(Attributes, bool)> {
+        let first = self.events.first()?;
+        match first.0.id_of(record, self.endian).filter(|&id| id != 0 && self.events.len() > 1) {
+            Some(id) => self.by_id.get(&id).map(|&index| &self.events[index]),
+            None => Some(first),
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, record: &Record, funnel: &mut Funnel) {
+        let count_at = |at| self.endian.u64(record.body, at).unwrap_or(0);
+        match record.kind {
+            record::SAMPLE => self.take_sample(record, funnel).unwrap_or_else(|error| funnel.skip(error)),
+            record::LOST => self.lost[0] = self.lost[0].saturating_add(count_at(8)),
+            // With this bit, a BPF filter dropped them on purpose.
+            record::LOST_SAMPLES if record.misc & 1 << 15 == 0 => {
+                self.lost[1] = self.lost[1].saturating_add(count_at(0))
+            }
+            own::FINISHED_ROUND => self.latest = [self.latest[0], self.latest[0], self.latest[1]],
+            _ => {
+                if let Some(aside) = aside_of(record, self.endian) {
+                    let time = self
+                        .event_of(record)
+                        .map_or(0, |(attributes, _)| attributes.trailer_time(record.body, self.endian));
+                    funnel.push_aside(time, aside);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn take_sample(&mut self, record: &Record, funnel: &mut Funnel) -> Result<()> {
+        let unreadable = |reason| Err(crate::error::Error::new(reason));
+        let Some((attributes, is_kmem)) = self.event_of(record) else {
+            return unreadable("a sample belongs to no known event");
+        };
+        if !is_kmem {
+            return Ok(());
+        }
+        let Some(raw) = attributes.sample(record.body, self.endian) else {
+            return unreadable("a sample is shorter than its fields");
+        };
+        let cpu = checked_cpu(raw.cpu.unwrap_or(0).into())?;
+        if self.cpu_times.len() <= usize::from(cpu) {
+            self.cpu_times.resize(usize::from(cpu) + 1, u64::MAX);
+        }
+        self.cpu_times[usize::from(cpu)] = raw.time;
+        self.latest[0] = self.latest[0].max(raw.time);
+        match self.tracepoints.decode(raw.raw) {
+            Decoded::Event(payload) => {
+                let shape = funnel.shape(
+                    &self.tracepoints,
+                    &payload,
+                    RawStack { bytes: raw.stack, width: 8, endian: self.endian },
+                )?;
+                funnel.push(sample_of(&raw, &payload, shape, cpu));
+                Ok(())
+            }
+            Decoded::FreeOfNothing => Ok(()),
+            Decoded::OtherEvent | Decoded::TooShort => unreadable("a sample does not match its event's format"),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What the user supplies because a recording may lack it.
+
+use super::Input;
+use super::tracing_data::TracingData;
+use crate::error::{Context, Error, Result};
+use crate::kernel::format::Format;
+use crate::kernel::resolver::Resolver;
+use crate::kernel::symbols::SymbolTable;
+use crate::kernel::tracepoints::TRACEPOINTS;
+use crate::model::{KernelMap, Note, Replay};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+const USUAL_PAGE_SIZE: u64 = 4096;
+
+#[derive(Debug, Clone, Default)]
+pub struct Supplements {
+    pub kallsyms: Option<PathBuf>,
+    pub formats: Option<PathBuf>,
+    pub page_size: Option<u64>,
+}
+
+pub fn read_symbols(path: &Path) -> Result<SymbolTable> {
+    let doing = format!("cannot read {}", path.display());
+    let bytes = super::bytes::Bytes::open(File::open(path).context(&doing)?, &Default::default());
+    SymbolTable::read(std::io::BufReader::new(bytes.map_err(|error| error.within(path.display()))?.stream()))
+        .context(&doing)
+}
+
+impl Supplements {
+    pub fn symbols(&self) -> Result<Option<SymbolTable>> {
+        let Some(path) = &self.kallsyms else { return Ok(None) };
+        let table = read_symbols(path)?;
+        if table.is_empty() {
+            return Err(Error::new(format!("{} has no symbols with addresses", path.display()))
+                .hint("Copy /proc/kallsyms as root: for anyone else its addresses read as zero."));
+        }
+        Ok(Some(table))
+    }
+
+    pub(super) fn resolver(&self, map: &KernelMap) -> Result<Option<Resolver>> {
+        Ok(self.symbols()?.map(|table| Resolver::new(table, map, true)))
+    }
+
+    /// The page size for an input that does not state its own.
+    pub(super) fn page_size_or_guess(&self, notes: &mut Vec<Note>) -> u64 {
+        self.page_size.unwrap_or_else(|| {
+            notes.push(Note::warning(
+                "The input does not state its page size, so 4 KiB is assumed. If that is wrong, pass --page-size.",
+            ));
+            USUAL_PAGE_SIZE
+        })
+    }
+
+    /// Formats from a directory, or from another recording. The page size is 0 if they lack it.
+    pub(super) fn tracing_data(&self) -> Result<Option<TracingData>> {
+        let Some(path) = &self.formats else { return Ok(None) };
+        let (page_size, texts) = if path.is_dir() && !path.join("data").exists() {
+            formats_in(path)
+        } else {
+            let machine = Input::at(path, Supplements::default())?.open(false)?.machine().clone();
+            (machine.page_size, machine.formats.into_values().collect())
+        };
+        if texts.is_empty() {
+            return Err(Error::new(format!("{} has no formats of kmem events", path.display()))
+                .hint("Give --formats /sys/kernel/tracing, a copy of it, or a whole recording from the same kernel."));
+        }
+        let formats = texts.into_iter().map(|text| ("kmem".to_owned(), text)).collect();
+        Ok(Some(TracingData { page_size, formats, ..TracingData::default() }))
+    }
+}
+
+/// Takes tracefs, its `events` or `kmem` directory, or a directory of files named after events.
+fn formats_in(directory: &Path) -> (u64, Vec<String>) {
+    let first_of =
+        |places: &[String]| places.iter().find_map(|place| std::fs::read_to_string(directory.join(place)).ok());
+    let format = |name: &str| {
+        first_of(
+            &["events/kmem/NAME/format", "kmem/NAME/format", "NAME/format", "NAME"]
+                .map(|place| place.replace("NAME", name)),
+        )
+    };
+    let header = first_of(&["events/header_page", "header_page", "../header_page"].map(str::to_owned));
+    let data = header.and_then(|text| Format::parse(&text).field("data"));
+    (
+        data.map_or(0, |data| (data.offset + data.size) as u64),
+        TRACEPOINTS.iter().filter_map(|(name, _)| format(name)).collect(),
+    )
+}

@@ -1,0 +1,96 @@
+//! Names a recording's addresses from a symbol table that came from somewhere else. A table that
+//! does not fit gives no names rather than wrong ones.
+
+use super::functions;
+use super::symbols::SymbolTable;
+use crate::model::{CodeRange, KernelMap};
+
+#[derive(Default)]
+pub struct Resolver {
+    table: SymbolTable,
+    /// From the recording's addresses to the table's, for the kernel itself.
+    shift: u64,
+    /// The recorded modules, and whether the table has each at the same place.
+    modules: Vec<(CodeRange, bool)>,
+    /// The table is taken to be from the recorded boot.
+    same_boot: bool,
+    vouched: bool,
+    /// Why some or all addresses get no name.
+    pub complaint: Option<String>,
+}
+
+impl Resolver {
+    pub fn without_symbols(map: &KernelMap, complaint: Option<String>) -> Resolver {
+        let modules = map.modules.iter().map(|module| (module.clone(), false)).collect();
+        Resolver { modules, complaint, ..Resolver::default() }
+    }
+
+    /// For the table that a recording carries itself.
+    pub fn trusting(table: SymbolTable) -> Resolver {
+        Resolver { table, same_boot: true, vouched: true, ..Resolver::default() }
+    }
+
+    /// `chosen` says that the user named this table, rather than kmem having found it.
+    pub fn new(table: SymbolTable, map: &KernelMap, chosen: bool) -> Resolver {
+        let mut shift = 0;
+        if let Some(text) = &map.text
+            && let Some(start) = table.landmark(&text.name)
+        {
+            shift = start.wrapping_sub(text.start);
+            if ends_alike(&table, start, text.length) == Some(false) {
+                return Resolver::without_symbols(map, Some(ANOTHER_KERNEL.to_owned()));
+            }
+        }
+        let in_place = |module: &CodeRange| {
+            shift == 0 && table.has_code_of(&module.name, module.start..module.start.saturating_add(1024))
+        };
+        let modules = map.modules.iter().map(|module| (module.clone(), in_place(module))).collect();
+        let complaint =
+            (shift != 0).then(|| "The symbols are from another boot, in which modules lay elsewhere.".to_owned());
+        Resolver { modules, shift, same_boot: chosen && shift == 0, vouched: false, complaint, table }
+    }
+
+    /// Call this with the top of a page allocation's stack, which is always in the allocator.
+    pub fn vouch(&mut self, top: impl Iterator<Item = u64>) {
+        let mut top = top.take(3).peekable();
+        if self.vouched || self.table.is_empty() || top.peek().is_none() {
+            return;
+        }
+        self.vouched = true;
+        let is_allocator = |name: &str| {
+            functions::is_allocator(functions::bare(name)) || (name.contains("alloc") && name.contains("page"))
+        };
+        if !top.any(|address| self.find(address).0.is_some_and(is_allocator)) {
+            self.table = SymbolTable::default();
+            self.complaint = Some(ANOTHER_KERNEL.to_owned());
+        }
+    }
+
+    /// The function and the module, as far as they are certain.
+    pub fn find(&self, address: u64) -> (Option<&str>, Option<&str>) {
+        let holds = |module: &CodeRange| address.wrapping_sub(module.start) < module.length;
+        let symbol = self.table.find(address.wrapping_add(self.shift));
+        match (self.modules.iter().find(|(module, _)| holds(module)), symbol) {
+            (Some((module, true)), Some(symbol)) if symbol.module.is_some() => {
+                (Some(symbol.name), symbol.module.or(Some(&module.name)))
+            }
+            (Some((module, _)), _) => (None, Some(&module.name)),
+            (None, Some(symbol)) if symbol.module.is_none() || self.same_boot => (Some(symbol.name), symbol.module),
+            (None, _) => (None, None),
+        }
+    }
+}
+
+/// Whether the table's kernel, which begins at `start`, has the recorded length, if that can be told.
+/// perf measures to `_etext` or `_edata`; its old versions give a round or endless length.
+pub fn ends_alike(table: &SymbolTable, start: u64, length: u64) -> Option<bool> {
+    let (end, text_end, data_end) = (start.wrapping_add(length), table.landmark("_etext")?, table.landmark("_edata"));
+    if end == text_end || Some(end) == data_end {
+        return Some(true);
+    }
+    let is_exact = length < 1 << 30 && !length.is_multiple_of(4096);
+    (is_exact && (end < text_end || data_end.is_some())).then_some(false)
+}
+
+const ANOTHER_KERNEL: &str =
+    "The symbols that were found or given belong to another kernel or boot, so they were not used.";
