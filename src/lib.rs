@@ -1,6 +1,6 @@
 //! kmem tells where the Linux kernel's memory went.
 //!
-//! The `kmem` program is [`run`]. `docs/architecture.md` has the map of the modules.
+//! A program can record a region of itself with [`Region`]. The `kmem` program is [`run`]. `docs/architecture.md` has the map of the modules.
 
 #![deny(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks)]
 
@@ -14,6 +14,7 @@ mod kernel;
 mod key;
 mod limits;
 mod model;
+mod region;
 mod render;
 mod report;
 mod stream;
@@ -23,6 +24,8 @@ mod view;
 mod window;
 
 pub use cli::run;
+pub use error::Error;
+pub use region::{Region, RegionReport};
 
 #[cfg(test)]
 #[path = "../tests/suite/needs.rs"]

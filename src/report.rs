@@ -189,6 +189,12 @@ impl Report {
         self.sections.push(section);
     }
 
+    /// The values under `key` in the sections at `path`.
+    pub fn column(&self, path: &'static [&str], key: &'static str) -> impl Iterator<Item = &Value> {
+        let tables = self.sections.iter().filter(move |section| section.path == path).map(|section| &section.table);
+        tables.flat_map(move |table| table.rows.iter().map(move |row| table.cell(row, key)))
+    }
+
     pub fn sections_for(&self, audience: Audience) -> impl Iterator<Item = &Section> {
         self.sections.iter().filter(move |section| [Audience::All, audience].contains(&section.audience))
     }

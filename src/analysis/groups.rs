@@ -1,16 +1,22 @@
-//! Sorts events into groups that agree in the keys of a query. Keys are worked out once for each
-//! site, never for each event.
+//! Sorts events into groups that agree in the keys of a query. Keys and filters are worked out
+//! once for each site and task, never for each event.
 
-use crate::key::{Key, Scope, StackStyle, Stacks};
-use crate::model::{Event, Layer, Name, Recording, Site, SiteId};
+use super::Query;
+use super::survey::Findings;
+use crate::key::{Filter, Key, Scope, Stacks, interrupt_task};
+use crate::model::{Context, Event, Kind, Layer, Recording, Site, SiteId, Task, Zone};
 use crate::report::Value;
 use hashbrown::HashMap;
 use std::hash::Hash;
 
 pub type GroupId = u32;
 
+/// In place of the group or class of whatever a filter rejects.
+pub const UNSELECTED: u32 = u32::MAX;
+const NO_ZONE: u16 = u16::MAX;
+
 /// Numbers distinct values in the order in which they appear.
-pub(super) struct Numbering<T> {
+pub struct Numbering<T> {
     numbers: HashMap<T, u32>,
     pub values: Vec<T>,
 }
@@ -31,73 +37,151 @@ impl<T: Hash + Eq + Clone> Numbering<T> {
     }
 }
 
+/// Whatever no key asks for is zero.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Default)]
 struct Group {
     site_class: u32,
+    task_class: u32,
+    cpu: u16,
+    zone: u16,
     address: u64,
 }
 
 pub struct Groups {
-    site_keys: Vec<Key>,
-    by_address: bool,
+    keys: Vec<Key>,
+    filter: Filter,
+    layers: Vec<Layer>,
+    pub(super) findings: Findings,
     pub stacks: Stacks,
-    /// For the sites that do not name their cache.
-    pub(super) cache_names: HashMap<SiteId, Name>,
-    /// Sites that agree in their keys are one class.
+    /// Sites that agree in their keys are one class, and so are tasks. A class has a value for every key.
     site_classes: Numbering<(Layer, Vec<Value>)>,
+    task_classes: Numbering<Vec<Value>>,
     class_of_site: Vec<u32>,
     /// The first site of each class.
     examples: Vec<SiteId>,
     groups: Numbering<Group>,
+    zones: Vec<Zone>,
+    /// Otherwise an event's group is its site's class.
+    looks_past_sites: bool,
+    /// How many allocations have succeeded, selected or not.
+    allocations: u64,
 }
 
 impl Groups {
-    pub fn new(keys: &[Key], style: StackStyle) -> Groups {
+    pub fn new(keys: &[Key], query: &Query, zones: &[Zone]) -> Groups {
+        let mut distinct: Vec<Key> = Vec::new();
+        keys.iter().for_each(|key| distinct.extend((!distinct.contains(key)).then_some(*key)));
         Groups {
-            site_keys: keys.iter().copied().filter(|key| key.scope() == Scope::Site).collect(),
-            by_address: keys.contains(&Key::Address),
-            stacks: Stacks::new(style),
-            cache_names: HashMap::new(),
+            looks_past_sites: query.filter.looks_at_tasks() || keys.iter().any(|key| key.scope() != Scope::Site),
+            keys: distinct,
+            filter: query.filter.clone(),
+            layers: query.layers.clone(),
+            findings: Findings::default(),
+            stacks: Stacks::new(query.style),
             site_classes: Numbering::default(),
+            task_classes: Numbering::default(),
             class_of_site: Vec::new(),
             examples: Vec::new(),
             groups: Numbering::default(),
+            zones: zones.to_vec(),
+            allocations: 0,
         }
     }
 
     /// Replaces `assigned` with the group of each event. That of a free means nothing.
-    pub(super) fn assign(&mut self, recording: &Recording, events: &[Event], assigned: &mut Vec<GroupId>) {
+    pub(super) fn assign(
+        &mut self,
+        recording: &Recording,
+        tasks: &[Task],
+        events: &[Event],
+        assigned: &mut Vec<GroupId>,
+    ) {
         self.classify_new_sites(recording);
         assigned.clear();
-        if !self.by_address {
-            return assigned.extend(events.iter().map(|event| self.class_of_site[event.shape.site as usize]));
-        }
-        assigned.extend(events.iter().map(|event| {
-            match event.shape.kind.is_free() {
-                true => 0,
-                false => self.groups.number(Group {
-                    site_class: self.class_of_site[event.shape.site as usize],
-                    address: event.address,
-                }),
+        assigned.extend(events.iter().map(|event| self.class_of_site[event.shape.site as usize]));
+        if self.filter.older_than.is_some() {
+            for (event, class) in events.iter().zip(&mut *assigned) {
+                let is_allocation = matches!(event.shape.kind, Kind::PageAlloc | Kind::SlabAlloc);
+                if !is_allocation || !self.findings.is_old_enough(self.allocations) {
+                    *class = UNSELECTED;
+                }
+                self.allocations += u64::from(is_allocation);
             }
-        }));
+        }
+        if self.looks_past_sites {
+            self.refine(recording, tasks, events, assigned);
+        }
+    }
+
+    /// Turns site classes into groups.
+    fn refine(&mut self, recording: &Recording, tasks: &[Task], events: &[Event], assigned: &mut [GroupId]) {
+        let interrupt = self.task_class(&interrupt_task());
+        let mut task_classes: Vec<Option<u32>> = vec![None; tasks.len()];
+        let has = |key| self.keys.contains(&key);
+        let (by_cpu, by_address) = (has(Key::Cpu), has(Key::Address));
+        let by_zone = (has(Key::Node) || has(Key::Zone)) && !recording.machine.page_pointers;
+        let mut previous = (None, UNSELECTED);
+        for (event, class) in
+            events.iter().zip(assigned).filter(|(event, class)| !event.shape.kind.is_free() && **class != UNSELECTED)
+        {
+            let task = usize::from(event.task);
+            let task_class = match (event.shape.context, task_classes[task]) {
+                (Context::Task, Some(known)) => known,
+                (Context::Task, None) => *task_classes[task].insert(self.task_class(&tasks[task])),
+                _ => interrupt,
+            };
+            let has_zone = by_zone && matches!(event.shape.kind, Kind::PageAlloc | Kind::Fallback);
+            let group = Group {
+                site_class: *class,
+                task_class,
+                cpu: if by_cpu { event.cpu } else { 0 },
+                zone: has_zone
+                    .then(|| recording.machine.zone_of(event.address)?.try_into().ok())
+                    .flatten()
+                    .unwrap_or(NO_ZONE),
+                address: if by_address { event.address } else { 0 },
+            };
+            if previous.0 != Some(group) {
+                previous = (Some(group), if task_class == UNSELECTED { UNSELECTED } else { self.groups.number(group) });
+            }
+            *class = previous.1;
+        }
+    }
+
+    fn task_class(&mut self, task: &Task) -> u32 {
+        if !self.filter.accepts_task(task) {
+            return UNSELECTED;
+        }
+        self.task_classes.number(self.keys.iter().map(|key| key.of_task(task)).collect())
     }
 
     fn classify_new_sites(&mut self, recording: &Recording) {
         let catalog = &recording.catalog;
         self.stacks.catch_up(catalog);
         for (id, site) in catalog.sites.iter().enumerate().skip(self.class_of_site.len()) {
-            let learned = self.cache_names.get(&(id as SiteId)).filter(|_| site.cache.is_none());
+            let layer = site.shape.kind.layer();
+            let is_wanted = !site.shape.kind.is_free() && (self.layers.is_empty() || self.layers.contains(&layer));
+            if !is_wanted || !self.filter.accepts_site(site, catalog, &self.stacks) {
+                self.class_of_site.push(UNSELECTED);
+                continue;
+            }
+            let learned = self.findings.cache_of(site).filter(|_| site.cache.is_none());
             let named = learned.map(|name| Site { cache: Some(name.clone()), ..site.clone() });
-            let site = named.as_ref().unwrap_or(site);
-            let values = self.site_keys.iter().map(|key| key.of_site(site, catalog, &self.stacks)).collect();
-            let class = self.site_classes.number((site.shape.kind.layer(), values));
+            let values = self
+                .keys
+                .iter()
+                .map(|key| key.of_site(named.as_ref().unwrap_or(site), catalog, &self.stacks))
+                .collect();
+            let class = self.site_classes.number((layer, values));
             self.class_of_site.push(class);
             if class as usize == self.examples.len() {
                 self.examples.push(id as SiteId);
-                if !self.by_address {
+                if !self.looks_past_sites {
                     self.groups.number(Group { site_class: class, ..Group::default() });
                 }
+            } else if self.examples[class as usize] == 0 {
+                // Site 0 is a placeholder, and a poor example.
+                self.examples[class as usize] = id as SiteId;
             }
         }
     }
@@ -115,12 +199,14 @@ impl Groups {
         &recording.catalog.sites[self.examples[self.groups.values[group as usize].site_class as usize] as usize]
     }
 
-    /// `key` must be one of those that the groups were made with.
+    /// Null unless `key` is one of those that the groups were made with.
     pub fn value(&self, group: GroupId, key: Key) -> Value {
         let group = self.groups.values[group as usize];
-        match self.site_keys.iter().position(|known| *known == key) {
-            Some(position) => self.site_classes.values[group.site_class as usize].1[position].clone(),
-            None => Value::Int(group.address),
+        match (self.keys.iter().position(|known| *known == key), key.scope()) {
+            (None, _) => Value::Null,
+            (Some(at), Scope::Site) => self.site_classes.values[group.site_class as usize].1[at].clone(),
+            (Some(at), Scope::Task) => self.task_classes.values[group.task_class as usize][at].clone(),
+            (Some(_), Scope::Event) => key.of_event(group.cpu, self.zones.get(usize::from(group.zone)), group.address),
         }
     }
 }

@@ -5,20 +5,22 @@ mod groups;
 mod ledger;
 mod observer;
 mod rows;
+mod slots;
 mod survey;
 mod tally;
 mod totals;
 mod window;
 
-pub use groups::{GroupId, Groups};
+pub use groups::{GroupId, Groups, Numbering};
 pub use observer::{Allocation, Fate, Free, Observer, Release, Scene};
 pub use rows::{Row, Rows};
+pub use slots::Slots;
 pub use tally::{Amount, Moment, Tally};
 pub use totals::Totals;
 pub use window::Window;
 
 use crate::error::{Error, Result};
-use crate::key::{Key, StackStyle};
+use crate::key::{Filter, Key, StackStyle};
 use crate::model::{Batch, Layer, Machine, Recording, Replay, Source};
 use ledger::Ledger;
 use survey::Findings;
@@ -29,6 +31,7 @@ pub struct Query {
     /// Empty for whatever the recording holds.
     pub layers: Vec<Layer>,
     pub window: Window,
+    pub filter: Filter,
     pub style: StackStyle,
 }
 
@@ -46,16 +49,16 @@ impl Analysis {
     pub fn new(machine: &Machine, query: &Query, keys: &[Key]) -> Analysis {
         Analysis {
             recording: Recording::new(machine.clone()),
-            groups: Groups::new(keys, query.style),
+            groups: Groups::new(keys, query, &machine.zones),
             query: query.clone(),
-            ledger: Ledger::new(machine),
+            ledger: Ledger::new(machine, query.filter.is_set()),
             assigned: Vec::new(),
         }
     }
 
     /// Reads the whole input: twice, if the query depends on what happens later.
     pub fn run(input: &mut dyn Replay, query: &Query, keys: &[Key], observer: &mut impl Observer) -> Result<Analysis> {
-        let findings = survey::survey(input, keys)?;
+        let findings = survey::survey(input, query, keys)?;
         Analysis::read(&mut *input.open(false)?, query, keys, findings, observer)
     }
 
@@ -67,7 +70,7 @@ impl Analysis {
         observer: &mut impl Observer,
     ) -> Result<Analysis> {
         let mut analysis = Analysis::new(source.machine(), query, keys);
-        analysis.groups.cache_names = findings.cache_names;
+        analysis.groups.findings = findings;
         let mut batch = Batch::default();
         loop {
             batch.clear();
@@ -75,6 +78,7 @@ impl Analysis {
             analysis.feed(&mut batch, observer)?;
             if !more {
                 query.window.check(&mut analysis.recording)?;
+                query.filter.check(&analysis.recording)?;
                 return Ok(analysis);
             }
         }
@@ -83,8 +87,8 @@ impl Analysis {
     pub fn feed(&mut self, batch: &mut Batch, observer: &mut impl Observer) -> Result<()> {
         self.recording.absorb(batch);
         let events = self.query.window.cut(&batch.events, &self.recording);
-        self.groups.assign(&self.recording, events, &mut self.assigned);
-        let scene = Scene { recording: &self.recording, groups: &self.groups };
+        self.groups.assign(&self.recording, &batch.tasks, events, &mut self.assigned);
+        let scene = Scene { recording: &self.recording, groups: &self.groups, tasks: &batch.tasks, span: self.span() };
         observer.before_batch(&scene);
         self.ledger.pair(events, &self.assigned, &self.recording.catalog, observer);
         observer.after_batch(&scene)
@@ -101,6 +105,11 @@ impl Analysis {
             Some(name) => Err(Error::new(format!("the recording has no {name} events"))
                 .hint(format!("Leave out --{name}, or record with --{name}."))),
         }
+    }
+
+    /// When the part of the recording that is analysed starts and ends.
+    pub fn span(&self) -> (u64, u64) {
+        self.query.window.span(&self.recording)
     }
 
     pub fn totals(&self, layer: Layer) -> &Totals {

@@ -2,12 +2,15 @@
 
 use super::{Amount, GroupId, Groups};
 use crate::error::Result;
-use crate::model::{Event, Layer, MigrateType, Recording};
+use crate::model::{Event, Layer, MigrateType, Recording, Task};
 
 /// What the ids in a batch's events mean.
 pub struct Scene<'a> {
     pub recording: &'a Recording,
     pub groups: &'a Groups,
+    pub tasks: &'a [Task],
+    /// The start of what is analysed, and how far it has been read.
+    pub span: (u64, u64),
 }
 
 /// A request for memory. In a sampled recording, its amount is scaled up.

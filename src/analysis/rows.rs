@@ -1,7 +1,6 @@
 //! The rows of one table: groups, rolled up by some of their keys.
 
-use super::groups::Numbering;
-use super::{Allocation, Amount, GroupId, Moment, Observer, Release, Scene, Tally};
+use super::{Allocation, Amount, GroupId, Moment, Numbering, Observer, Release, Scene, Tally};
 use crate::key::Key;
 use crate::model::{Event, Layer};
 use crate::report::Value;

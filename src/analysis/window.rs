@@ -1,15 +1,27 @@
 //! `--time A,B`: the events outside are dropped before pairing.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Event, Recording};
-use crate::units::{SECOND, parse_decimal, seconds};
+use crate::units::{SECOND, parse_decimal, parse_duration, seconds};
 use std::str::FromStr;
 
+const LISTED_MARKS: usize = 10;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+enum Bound {
+    #[default]
+    Open,
+    Clock(u64),
+    /// From the start of the recording.
+    Offset(u64),
+    Mark(String),
+}
+
 /// Both ends are included.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Window {
-    from: Option<u64>,
-    to: Option<u64>,
+    from: Bound,
+    to: Bound,
 }
 
 impl FromStr for Window {
@@ -17,20 +29,45 @@ impl FromStr for Window {
 
     fn from_str(text: &str) -> Result<Window, String> {
         let (from, to) = text.split_once(',').unwrap_or((text, ""));
-        let bound = |text: &str| match text.trim() {
-            "" => Ok(None),
-            text => parse_decimal(text, SECOND).map(Some).ok_or("expected START,END in seconds; either may be empty"),
+        let bound = |text: &str| match (text, parse_decimal(text, SECOND), parse_duration(text.trim_start_matches('+')))
+        {
+            ("", ..) => Ok(Bound::Open),
+            (_, Some(time), _) => Ok(Bound::Clock(time)),
+            (_, _, Ok(offset)) => Ok(Bound::Offset(offset)),
+            _ if text.starts_with('+') => Err(format!("`{text}` is not an offset such as +1.5 or +200ms")),
+            _ => Ok(Bound::Mark(text.to_owned())),
         };
-        match (bound(from)?, bound(to)?) {
-            (Some(from), Some(to)) if from > to => Err("the window ends before it starts".to_owned()),
+        match (bound(from.trim())?, bound(to.trim())?) {
+            (Bound::Clock(from), Bound::Clock(to)) | (Bound::Offset(from), Bound::Offset(to)) if from > to => {
+                Err("the window ends before it starts".to_owned())
+            }
             (from, to) => Ok(Window { from, to }),
         }
     }
 }
 
 impl Window {
-    fn bounds(&self, _recording: &Recording) -> (u64, u64) {
-        (self.from.unwrap_or(0), self.to.unwrap_or(u64::MAX))
+    /// A mark that has not come yet lies in the future. Of marks with one name, the start is the
+    /// first, and the end is the first after the start.
+    pub fn bounds(&self, recording: &Recording) -> (u64, u64) {
+        let resolve = |bound: &Bound, open: u64, after: Option<u64>| match bound {
+            Bound::Open => open,
+            Bound::Clock(time) => *time,
+            Bound::Offset(offset) => recording.start().saturating_add(*offset),
+            Bound::Mark(name) => {
+                let mut marks = recording.marks.iter().filter(|(time, known)| known == name && Some(*time) > after);
+                marks.next().map_or(u64::MAX, |(time, _)| *time)
+            }
+        };
+        let from = resolve(&self.from, 0, None);
+        (from, resolve(&self.to, u64::MAX, Some(from)))
+    }
+
+    /// The part of the recording, as far as it has been read, that lies in the window.
+    pub fn span(&self, recording: &Recording) -> (u64, u64) {
+        let (from, to) = self.bounds(recording);
+        let start = from.clamp(recording.start(), recording.end());
+        (start, to.clamp(start, recording.end()))
     }
 
     pub fn cut<'a>(&self, events: &'a [Event], recording: &Recording) -> &'a [Event] {
@@ -42,9 +79,26 @@ impl Window {
     /// Once all has been read: says so if the window missed the recording.
     pub fn check(&self, recording: &mut Recording) -> Result<()> {
         let (from, to) = self.bounds(recording);
-        if from > recording.end() || to < recording.start() {
+        for (bound, time) in [(&self.from, from), (&self.to, to)] {
+            if let (Bound::Mark(name), u64::MAX) = (bound, time) {
+                let is_known = recording.marks.iter().any(|(_, known)| known == name);
+                let names: Vec<&str> =
+                    recording.marks.iter().take(LISTED_MARKS).map(|(_, name)| name.as_str()).collect();
+                let marks = if names.is_empty() {
+                    "It has no marks".to_owned()
+                } else {
+                    format!("Its marks begin: {}", names.join(", "))
+                };
+                return Err(Error::new(format!(
+                    "the recording has no mark `{name}`{}",
+                    if is_known { " after the window's start" } else { "" }
+                ))
+                .hint(format!("{marks}. --time also takes seconds on the trace's clock, and offsets such as +1.5.")));
+            }
+        }
+        if from > to || from > recording.end() || to < recording.start() {
             let (start, end) = (seconds(recording.start()), seconds(recording.end()));
-            recording.warn(format!("--time selects nothing: the recording runs from {start} to {end}."));
+            recording.warn(format!("--time selects nothing: the recording runs from {start} to {end}. An offset from its start begins with +."));
         }
         Ok(())
     }

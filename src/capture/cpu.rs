@@ -7,12 +7,14 @@ use crate::sys::ring::{MappedRing, Ring};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const COMMON_FIELDS: u64 = sample::IDENTIFIER | sample::TID | sample::TIME;
 
 /// One tracepoint to record.
 #[derive(Debug, Clone)]
 pub struct Wanted {
+    pub name: &'static str,
     pub id: u16,
     pub is_free: bool,
     pub stack: bool,
@@ -26,13 +28,14 @@ pub struct Setup {
     pub wanted: Vec<Wanted>,
     pub ring_bytes: usize,
     pub max_stack: u16,
-    pub kernel_clock: bool,
+    pub cgroups: bool,
 }
 
 pub struct CpuEvents {
     /// Owns the ring, and reports forks, execs and exits for as long as it is open.
     tasks: PerfEvent,
     tracepoints: Vec<(PerfEvent, bool)>,
+    retired: AtomicBool,
 }
 
 pub enum OpenError {
@@ -51,12 +54,12 @@ impl CpuEvents {
         let spec = EventSpec {
             sample_type: COMMON_FIELDS,
             wakeup_bytes: (setup.ring_bytes / 4).min(1 << 20) as u32,
-            kernel_clock: setup.kernel_clock,
+            cgroup_records: setup.cgroups,
             ..EventSpec::default()
         };
         let tasks = PerfEvent::open(&spec, cpu).map_err(OpenError::Event)?;
         let ring = MappedRing::map(&tasks, setup.ring_bytes).map_err(OpenError::Ring)?;
-        let mut events = CpuEvents { tasks, tracepoints: Vec::new() };
+        let mut events = CpuEvents { tasks, tracepoints: Vec::new(), retired: AtomicBool::new(false) };
         let layouts: io::Result<Vec<_>> =
             setup.wanted.iter().map(|wanted| events.add(wanted, setup, spec, cpu)).collect();
         let layouts = layouts.map_err(OpenError::Event)?;
@@ -68,6 +71,9 @@ impl CpuEvents {
     fn add(&mut self, wanted: &Wanted, setup: &Setup, mut spec: EventSpec, cpu: u16) -> io::Result<(u64, Attributes)> {
         spec.tracepoint = Some(wanted.id);
         spec.sample_type |= sample::RAW;
+        if setup.cgroups && !wanted.is_free {
+            spec.sample_type |= sample::CGROUP;
+        }
         if wanted.stack {
             spec.sample_type |= sample::CALLCHAIN;
             spec.max_stack = setup.max_stack;
@@ -80,6 +86,15 @@ impl CpuEvents {
         let layout = (event.id()?, Attributes { sample_type: spec.sample_type, ..trailer() });
         self.tracepoints.push((event, wanted.is_free));
         Ok(layout)
+    }
+
+    /// How long the events have been attached to their CPU.
+    pub fn clock(&self) -> Option<u64> {
+        self.tasks.count_and_time().ok().map(|(_, time)| time)
+    }
+
+    pub fn set_retired(&self, retired: bool) {
+        self.retired.store(retired, Relaxed);
     }
 
     /// Switches either the frees or all the other tracepoints.
@@ -107,6 +122,10 @@ impl Ring for CpuRing {
 impl Feed for CpuRing {
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {
         Some(self.events.tasks.as_fd())
+    }
+
+    fn is_retired(&self) -> bool {
+        self.events.retired.load(Relaxed)
     }
 
     fn fired(&self) -> u64 {

@@ -5,7 +5,7 @@ use crate::format::Writer;
 use crate::model::{Batch, Note, Source};
 use crate::sys::system;
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,16 @@ pub struct Counters {
     pub events: AtomicU64,
     pub lost: AtomicU64,
     pub bytes: AtomicU64,
+    /// The file has reached its greatest size.
+    pub full: AtomicBool,
     backlog: AtomicU64,
+}
+
+pub struct Store<'a> {
+    /// For messages.
+    pub name: String,
+    pub max_bytes: Option<u64>,
+    pub counters: &'a Counters,
 }
 
 /// Where the bytes end up.
@@ -37,25 +46,22 @@ impl Disk for std::fs::File {
     }
 }
 
-/// Returns when the source has ended and all is written, or as soon as a write fails.
-pub fn store(source: &mut dyn Source, disk: impl Disk, name: &str, counters: &Counters) -> Result<()> {
+/// Returns when the source has ended and all is written, when the file is full, or as soon as a write fails.
+pub fn store(source: &mut dyn Source, disk: impl Disk, store: &Store) -> Result<()> {
     let (queue, queued) = mpsc::channel();
     std::thread::scope(|scope| {
-        let writing = scope.spawn(|| write_out(queued, disk, counters));
+        let writing = scope.spawn(|| write_out(queued, disk, store.counters));
         system::raise_thread_priority();
-        let encoded = encode(source, queue, counters, || writing.is_finished());
+        let encoded = encode(source, queue, store, || writing.is_finished());
         let written = writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        written.context(format_args!("cannot write {name}")).and(encoded)
+        let hint = "The recording stops here. What was written can be read; --max-size or --sample keeps a file small.";
+        written.context(format_args!("cannot write {}", store.name)).map_err(|error| error.hint(hint)).and(encoded)
     })
 }
 
-fn encode(
-    source: &mut dyn Source,
-    queue: Sender<Vec<u8>>,
-    counters: &Counters,
-    gave_up: impl Fn() -> bool,
-) -> Result<()> {
-    let mut writer = Writer::new(source.machine());
+fn encode(source: &mut dyn Source, queue: Sender<Vec<u8>>, store: &Store, gave_up: impl Fn() -> bool) -> Result<()> {
+    let (mut writer, counters) = (Writer::new(source.machine()), store.counters);
+    writer.limit_to(store.max_bytes);
     let (mut batch, mut flushed, mut more) = (Batch::default(), Instant::now(), true);
     let mut dropped = 0;
     loop {
@@ -83,8 +89,10 @@ fn encode(
         let lost = batch.notes.iter().map(|note| if let Note::Lost { count } = note { count.unwrap_or(0) } else { 0 });
         counters.lost.fetch_add(lost.sum(), Relaxed);
         writer.push(&mut batch);
-        if !more {
+        if !more || writer.is_full() {
             writer.finish();
+            counters.full.store(writer.is_full(), Relaxed);
+            more = false;
         } else if flushed.elapsed() >= FLUSH_INTERVAL {
             writer.flush();
             flushed = Instant::now();

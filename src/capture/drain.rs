@@ -1,6 +1,7 @@
 //! Empties a group of rings, on a thread of its own.
 
 use super::cpu::trailer;
+use super::module_history::Epochs;
 use super::naming::Naming;
 use crate::kernel::bytes::Endian;
 use crate::kernel::perf_record::{Attributes, HEADER_BYTES, Record, record};
@@ -25,6 +26,11 @@ pub trait Feed: Ring + 'static {
 
     /// How many samples the kernel tried to write.
     fn fired(&self) -> u64;
+
+    /// Its CPU has gone, so nothing more will be written.
+    fn is_retired(&self) -> bool {
+        false
+    }
 }
 
 pub struct Lane<F> {
@@ -67,12 +73,14 @@ pub struct Drainer<F> {
 struct Decoder {
     naming: Arc<Naming>,
     shapes: ShapeCache,
+    epochs: Epochs,
     found: Drained,
 }
 
 impl<F: Feed> Drainer<F> {
     pub fn new(naming: Arc<Naming>) -> Self {
-        let decoder = Decoder { naming, shapes: ShapeCache::default(), found: Drained::default() };
+        let decoder =
+            Decoder { naming, shapes: ShapeCache::default(), epochs: Epochs::default(), found: Drained::default() };
         Drainer { lanes: Vec::new(), decoder, joined: Vec::new() }
     }
 
@@ -94,9 +102,8 @@ impl<F: Feed> Drainer<F> {
             }
             let mut found = self.pass(horizon);
             let (finished, caught_up) = (found.watermark == u64::MAX, found.watermark == horizon);
-            if finished {
-                found.asides.extend(self.lanes.iter().filter_map(final_loss));
-            }
+            let is_done = |lane: &mut Lane<F>| finished || (lane.feed.is_retired() && lane.feed.unread().0.is_empty());
+            found.asides.extend(self.lanes.extract_if(.., is_done).filter_map(|lane| final_loss(&lane)));
             if results.send(found).is_err() || finished {
                 return;
             }
@@ -109,6 +116,7 @@ impl<F: Feed> Drainer<F> {
 
     /// Reads every ring up to the time `horizon`, or to an earlier time if there is a backlog.
     pub fn pass(&mut self, mut horizon: u64) -> Drained {
+        self.decoder.naming.update_epochs(&mut self.decoder.epochs);
         // The lane that is furthest behind sets the pace, so the others never pile up downstream.
         self.lanes.sort_by_key(|lane| lane.reached);
         for lane in &mut self.lanes {
@@ -139,7 +147,7 @@ fn final_loss<F: Feed>(lane: &Lane<F>) -> Option<(u64, Aside)> {
 }
 
 #[inline]
-fn record_at<'a>(first: &'a [u8], second: &'a [u8], at: usize, joined: &'a mut Vec<u8>) -> Option<Record<'a>> {
+pub fn record_at<'a>(first: &'a [u8], second: &'a [u8], at: usize, joined: &'a mut Vec<u8>) -> Option<Record<'a>> {
     if at >= first.len() {
         return Record::first(&second[at - first.len()..], Endian::NATIVE);
     }
@@ -173,8 +181,8 @@ impl Decoder {
         }
         match self.naming.tracepoints.decode(raw.raw) {
             Decoded::Event(payload) => {
-                let define = || self.naming.define(&payload, raw.stack);
-                if let Ok(shape) = self.shapes.shape(&payload, raw.stack, 0, define) {
+                let define = || self.naming.define(&payload, raw.stack, raw.time);
+                if let Ok(shape) = self.shapes.shape(&payload, raw.stack, self.epochs.at(raw.time), define) {
                     self.found.samples.push(sample_of(&raw, &payload, shape, lane.cpu));
                     lane.received += 1;
                 }

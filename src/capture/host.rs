@@ -1,11 +1,12 @@
 //! What the recorder learns from `/proc` and `/sys`.
 
 use crate::kernel::procfs;
-use crate::model::{Machine, Role, Task, name_from_bytes};
+use crate::model::{Machine, Name, RECORDER_NAME, Role, Task, name_from_bytes};
 use crate::sys::system;
 use std::collections::BTreeMap;
 use std::io::BufRead;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 /// A small text file without its final newline, if it can be read.
 pub fn read(path: impl AsRef<Path>) -> Option<String> {
@@ -56,15 +57,17 @@ pub fn pageblock_order() -> Option<u8> {
     first.strip_prefix("Page block order:")?.trim().parse().ok()
 }
 
-/// Every thread that exists now.
-pub fn tasks() -> Vec<Task> {
+/// Every thread that exists now. Those of this process get `own_role`.
+pub fn tasks(own_role: Role) -> Vec<Task> {
     let own = std::process::id();
     // A /proc from another PID namespace would give the wrong names to our ids.
     if std::fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok()) != Some(own) {
-        let role = Role::Recorder;
-        return vec![Task { tid: own, pid: own, comm: "kmem".into(), role, ..Task::default() }];
+        return vec![Task { tid: own, pid: own, comm: "kmem".into(), role: own_role, ..Task::default() }];
     }
-    let threads = |pid| numbered(format!("/proc/{pid}/task")).filter_map(move |tid| task(pid, tid, own));
+    let threads = |pid| {
+        numbered(format!("/proc/{pid}/task"))
+            .filter_map(move |tid| task(pid, tid, if pid == own { own_role } else { Role::Other }))
+    };
     numbered("/proc".to_owned()).flat_map(threads).collect()
 }
 
@@ -73,7 +76,7 @@ fn numbered(directory: String) -> impl Iterator<Item = u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-fn task(pid: u32, tid: u32, own: u32) -> Option<Task> {
+fn task(pid: u32, tid: u32, role: Role) -> Option<Task> {
     let stat = std::fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
     let (open, close) = (memchr::memchr(b'(', &stat)?, memchr::memrchr(b')', &stat)?);
     let parent = str::from_utf8(&stat[close + 1..]).ok()?.split_whitespace().nth(1)?.parse().ok()?;
@@ -82,6 +85,36 @@ fn task(pid: u32, tid: u32, own: u32) -> Option<Task> {
     if comm.starts_with(b"kworker/") && comm.contains(&b':') {
         comm = comm.split(|byte| matches!(byte, b'-' | b'+')).next()?;
     }
-    let role = if pid == own { Role::Recorder } else { Role::Other };
+    let role = if role != Role::Other && comm == RECORDER_NAME.as_bytes() { Role::Recorder } else { role };
     Some(Task { tid, pid, parent, role, comm: name_from_bytes(comm), cgroup: None })
+}
+
+/// The id and path of each cgroup in the hierarchy that perf events report: that of the
+/// `perf_event` controller where it is mounted on its own, else version 2's.
+pub fn cgroups() -> Vec<(u32, Name)> {
+    let mounts = read("/proc/self/mountinfo").unwrap_or_default();
+    let find = |is_wanted: &dyn Fn(&str) -> bool| {
+        let (mount, _) =
+            mounts.lines().filter_map(|line| line.split_once(" - ")).find(|(_, source)| is_wanted(source))?;
+        let mut words = mount.split(' ').skip(3);
+        Some((PathBuf::from(words.next()?), PathBuf::from(words.next()?)))
+    };
+    let mount = find(&|source| source.starts_with("cgroup ") && source.contains("perf_event"))
+        .or_else(|| find(&|source| source.starts_with("cgroup2 ")));
+    let (mut found, mut pending) = (vec![(1, "/".into())], Vec::from_iter(mount));
+    while let Some((path, directory)) = pending.pop() {
+        found.extend(
+            directory
+                .metadata()
+                .map(|metadata| (metadata.ino() as u32, name_from_bytes(path.as_os_str().as_encoded_bytes()))),
+        );
+        let children = directory
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        pending.extend(children.map(|entry| (path.join(entry.file_name()), entry.path())));
+    }
+    found
 }

@@ -1,5 +1,7 @@
 //! Names the running kernel's stacks as they first appear, so a killed recording has its symbols.
 
+use super::module_history::Epochs;
+use super::modules::Modules;
 use crate::error::Result;
 use crate::kernel::bytes::Endian;
 use crate::kernel::functions;
@@ -7,12 +9,13 @@ use crate::kernel::symbols::SymbolTable;
 use crate::kernel::tracepoints::{Payload, Tracepoints};
 use crate::model::{Catalog, Frame, Shape};
 use crate::stream::{SiteBuilder, addresses};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Shared by the drain threads, which come here only for a stack that is new to them.
 pub struct Naming {
     pub tracepoints: Tracepoints,
     symbols: SymbolTable,
+    modules: Arc<Mutex<Modules>>,
     builder: Mutex<SiteBuilder>,
 }
 
@@ -22,17 +25,20 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Naming {
-    pub fn new(tracepoints: Tracepoints, symbols: SymbolTable) -> Naming {
-        Naming { builder: Mutex::new(SiteBuilder::new(&tracepoints)), tracepoints, symbols }
+    pub fn new(tracepoints: Tracepoints, symbols: SymbolTable, modules: Arc<Mutex<Modules>>) -> Naming {
+        Naming { builder: Mutex::new(SiteBuilder::new(&tracepoints)), tracepoints, symbols, modules }
     }
 
-    pub fn define(&self, payload: &Payload, raw_stack: &[u8]) -> Result<Shape> {
-        let mut builder = lock(&self.builder);
+    /// Waits until every module that has been loaded so far has its symbols.
+    pub fn update_epochs(&self, epochs: &mut Epochs) {
+        epochs.clone_from(&lock(&self.modules).settle().history.epochs);
+    }
+
+    pub fn define(&self, payload: &Payload, raw_stack: &[u8], time: u64) -> Result<Shape> {
+        let (modules, mut builder) = (lock(&self.modules), lock(&self.builder));
         let mut frame = |address| {
-            builder.frame(
-                address,
-                self.symbols.find(address).map_or((None, None), |found| (Some(found.name), found.module)),
-            )
+            let found = self.symbols.find(address).or_else(|| modules.history.find(address, time));
+            builder.frame(address, (found.map(|symbol| symbol.name), found.and_then(|symbol| symbol.module)))
         };
         let mut stack: Vec<Frame> = addresses(raw_stack, 8, Endian::NATIVE).map(&mut frame).collect();
         // What an interrupt happened to land on is noise, and would make new stacks without end.
@@ -43,6 +49,12 @@ impl Naming {
         }
         let request = &payload.request;
         let call_site = (request.call_site != 0).then(|| frame(request.call_site));
+        // A module's init code may be gone before it has a name, but what the kernel calls here is the module.
+        let init = stack.iter().position(|frame| frame.symbol.as_deref() == Some("do_one_initcall"));
+        if let Some(module) = init.and_then(|_| modules.history.loaded_by(payload.tid, time)) {
+            let nameless = stack[..init.unwrap_or(0)].iter_mut().rev().take_while(|frame| frame.symbol.is_none());
+            nameless.for_each(|frame| frame.module = Some(module.into()));
+        }
         let gfp = self.tracepoints.gfp_names.describe(request.gfp);
         builder.define(payload, (&gfp, Some(request.gfp)), stack, call_site)
     }

@@ -1,8 +1,10 @@
-//! One recording from start to end: the events, the command and the file.
+//! One recording from start to end: the events, the command, the control channel and the file.
 
+use super::choice::Options;
+use super::control::{Channel, Command, Control};
 use super::destination::Destination;
-use super::disk::{self, Counters};
-use super::session::{Options, Session};
+use super::disk::{self, Counters, Store};
+use super::session::Session;
 use super::workload::{self, Workload};
 use crate::error::{Context, Error, Result};
 use crate::sys::signals::{self, Signals};
@@ -14,11 +16,11 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-const TICK: Duration = Duration::from_millis(100);
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
+pub const TICK: Duration = Duration::from_millis(100);
 /// An exited task's page tables and stack are freed after a grace period, not at once.
 const EXIT_AFTERMATH: Duration = Duration::from_millis(60);
-
+/// After this long, a signal no longer waits for an output that has stalled.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 /// Touched before the events come on, so that the recorder hardly shows in its own recording.
 const WORKING_MEMORY: usize = 7 << 20;
 
@@ -26,7 +28,11 @@ pub struct Plan {
     pub options: Options,
     /// Empty to record until told to stop.
     pub command: Vec<OsString>,
+    /// How long until the events come on. `None` leaves that to the control channel.
+    pub delay: Option<Duration>,
     pub duration: Option<Duration>,
+    pub max_bytes: Option<u64>,
+    pub control: Option<Channel>,
     /// kmem's standard output carries data, so the command's goes to standard error.
     pub stdout_taken: bool,
 }
@@ -42,6 +48,8 @@ pub struct Progress {
 /// Hears how a recording is going.
 pub trait Status {
     fn notice(&mut self, text: &str);
+    /// A line that perf prints too, and that clients may wait for.
+    fn reply(&mut self, text: &str);
     fn progress(&mut self, progress: &Progress);
     /// Ctrl-Z is about to give the terminal back to the shell.
     fn suspending(&mut self);
@@ -63,8 +71,11 @@ struct Run<'a> {
     status: &'a mut dyn Status,
     signals: &'a Signals,
     counters: &'a Counters,
+    control: Option<Control>,
     workload: Option<Workload>,
     began: Instant,
+    /// When the events are due to come on, if they are waiting for that.
+    delay: Option<Duration>,
 }
 
 /// `destination` is opened only once the kernel has agreed, so that a shut gate is the first news.
@@ -73,16 +84,30 @@ pub fn record(
     destination: impl FnOnce() -> Result<Destination>,
     status: &mut dyn Status,
 ) -> Result<Outcome> {
+    let control = plan.control.as_ref().map(Control::open).transpose()?;
     system::share_one_heap();
     let signals = workload::catch_signals().context("cannot watch for signals")?;
     let words = plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let (mut session, mut source) = Session::open(&plan.options, words)?;
     let mut destination = destination()?;
     drop(std::hint::black_box(vec![1u8; WORKING_MEMORY]));
-    let (file, name) = (destination.file.try_clone().context("cannot use the output")?, destination.name.clone());
-    let counters = Counters::default();
-    let mut run = Run { plan, status, signals: &signals, counters: &counters, workload: None, began: Instant::now() };
-    session.enable()?;
+    let (file, counters) = (destination.file.try_clone().context("cannot use the output")?, Counters::default());
+    let store = Store { name: destination.name.clone(), max_bytes: plan.max_bytes, counters: &counters };
+    let delay = plan.delay.filter(|delay| !delay.is_zero());
+    let mut run = Run {
+        plan,
+        status,
+        signals: &signals,
+        counters: &counters,
+        control,
+        workload: None,
+        began: Instant::now(),
+        delay,
+    };
+    match plan.delay {
+        Some(Duration::ZERO) => session.enable()?,
+        _ => run.switch(&mut session, false)?,
+    }
     if let Some((program, arguments)) = plan.command.split_first() {
         session.expect_command(Path::new(program).file_name().unwrap_or(program).as_bytes());
         match Workload::start(program, arguments, plan.stdout_taken, &signals) {
@@ -95,16 +120,20 @@ pub fn record(
     }
     let stored = destination.commit().and_then(|()| {
         std::thread::scope(|scope| {
-            let storing = scope.spawn(|| disk::store(&mut source, file, &name, &counters));
+            let storing = scope.spawn(|| disk::store(&mut source, file, &store));
             let watched = run.watch(session, || storing.is_finished());
+            run.wait_for_file(|| storing.is_finished());
             storing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(watched)
         })
     });
-    drop(source);
+    if counters.full.load(Relaxed) {
+        run.status.notice("The file has reached --max-size, so the recording ends here.");
+    }
     match &stored {
         Ok(()) => run.status.finished(&run.progress()),
         Err(error) => run.status.failed(error),
     }
+    drop(source);
     let exit_status = run.wait_for_command();
     Ok(Outcome {
         exit_status: if stored.is_ok() { exit_status } else { 1 },
@@ -115,13 +144,23 @@ pub fn record(
 impl Run<'_> {
     /// Returns, and so closes the session, when the recording should end.
     fn watch(&mut self, mut session: Session, file_closed: impl Fn() -> bool) -> Result<()> {
-        let mut checked = Instant::now();
+        let mut next_tick = Duration::ZERO;
         loop {
-            session.notices.drain(..).for_each(|notice| self.status.notice(&notice));
-            self.status.progress(&self.progress());
-            let left = self.plan.duration.map_or(TICK, |duration| duration.saturating_sub(self.began.elapsed()));
-            system::wait_readable(&[self.signals.as_fd()], left.min(TICK));
-            if self.handle_signals() || left.is_zero() || file_closed() {
+            if self.began.elapsed() >= next_tick {
+                session.tick();
+                session.notices.drain(..).for_each(|notice| self.status.notice(&notice));
+                self.status.progress(&self.progress());
+                next_tick = self.began.elapsed() + TICK;
+            }
+            let wake = self.plan.duration.into_iter().chain(self.delay).fold(next_tick, Duration::min);
+            let told_to_stop = self.wait(Some(&mut session), wake.saturating_sub(self.began.elapsed()))?;
+            if self.delay.take_if(|delay| self.began.elapsed() >= *delay).is_some() {
+                self.switch(&mut session, true)?;
+            }
+            if told_to_stop
+                || self.plan.duration.is_some_and(|duration| self.began.elapsed() >= duration)
+                || file_closed()
+            {
                 return Ok(());
             }
             if self.workload.as_mut().and_then(Workload::status).is_some() {
@@ -129,18 +168,67 @@ impl Run<'_> {
                 std::thread::sleep(EXIT_AFTERMATH);
                 return Ok(());
             }
-            if checked.elapsed() >= CHECKPOINT_INTERVAL {
-                session.checkpoint();
-                checked = Instant::now();
+        }
+    }
+
+    /// Deals with signals and control commands for up to `timeout`. Returns whether one said to stop.
+    fn wait(&mut self, mut session: Option<&mut Session>, timeout: Duration) -> Result<bool> {
+        let wakeups: Vec<_> =
+            [self.signals.as_fd()].into_iter().chain(self.control.as_ref().and_then(Control::wakeup)).collect();
+        let has_commands = system::wait_readable(&wakeups, timeout).get(1) == Some(&true);
+        let mut stop = self.handle_signals();
+        for command in self.control.as_mut().filter(|_| has_commands).map(Control::receive).unwrap_or_default() {
+            stop |= command == Command::Stop;
+            if self.obey(command, session.as_deref_mut())? {
+                self.control.iter_mut().for_each(Control::acknowledge);
             }
         }
+        Ok(stop)
+    }
+
+    /// Returns whether to acknowledge. A client is still answered after the recording has ended,
+    /// or it would wait for ever.
+    fn obey(&mut self, command: Command, session: Option<&mut Session>) -> Result<bool> {
+        match (command, session) {
+            (Command::Unknown(line), _) => {
+                self.status
+                    .notice(&format!("ignored the control command `{}`", line.chars().take(80).collect::<String>()));
+                return Ok(false);
+            }
+            (Command::Stop, _) => self.workload.iter().for_each(Workload::terminate),
+            (Command::Switch(on, None), Some(session)) => self.switch(session, on)?,
+            // The events only pair as a set, so an allocation's name stands for all, and a free's for none.
+            (Command::Switch(on, Some(name)), Some(session)) => {
+                let found = session.events().find(|(known, _)| name.trim_start_matches("kmem:") == *known);
+                match found {
+                    Some((_, false)) => self.switch(session, on)?,
+                    Some((_, true)) => {}
+                    None => self.status.reply(&format!("failed: can't find '{name}' event")),
+                }
+            }
+            (Command::Mark(name), Some(session)) => session.mark(name),
+            (Command::ListEvents, Some(session)) => {
+                session.events().for_each(|(name, _)| self.status.reply(&format!("kmem:{name}")))
+            }
+            (Command::Nothing, _) | (_, None) => {}
+        }
+        Ok(true)
+    }
+
+    fn switch(&mut self, session: &mut Session, on: bool) -> Result<()> {
+        // Said while the events are off, so that printing is not part of the region.
+        if on {
+            self.status.reply("Events enabled");
+            return session.enable();
+        }
+        session.pause().map(|()| self.status.reply("Events disabled"))
     }
 
     /// Returns whether one of them was meant to end the recording.
     fn handle_signals(&mut self) -> bool {
         let mut stop = false;
         while let Some(signal) = self.signals.pending() {
-            match &mut self.workload {
+            match self.workload.as_mut().filter(|workload| workload.is_running()) {
                 _ if signal.number == libc::SIGCHLD => {}
                 Some(workload) => workload.forward(signal),
                 None => stop |= signal.number != libc::SIGTSTP,
@@ -153,17 +241,27 @@ impl Run<'_> {
         stop
     }
 
+    fn wait_for_file(&mut self, closed: impl Fn() -> bool) {
+        let since = Instant::now();
+        while !closed() {
+            if self.wait(None, Duration::from_millis(2)).unwrap_or(false) && since.elapsed() > CLOSING_PATIENCE {
+                self.status.failed(&Error::new("gave up on an output that takes no more; the recording is incomplete"));
+                std::process::exit(1);
+            }
+        }
+    }
+
     fn wait_for_command(&mut self) -> u8 {
-        let mut told = false;
+        let (since, mut told) = (Instant::now(), false);
         loop {
             if let Some(status) = self.workload.as_mut().map_or(Some(0), Workload::status) {
                 return status;
             }
-            if !std::mem::replace(&mut told, true) {
+            if since.elapsed() > TICK && !std::mem::replace(&mut told, true) {
                 self.status.notice("The recording has ended; waiting for the command to finish.");
             }
-            system::wait_readable(&[self.signals.as_fd()], CHECKPOINT_INTERVAL);
-            self.handle_signals();
+            // Without a session, nothing that could fail is done.
+            let _ = self.wait(None, TICK);
         }
     }
 

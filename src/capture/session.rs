@@ -1,113 +1,163 @@
-//! Opens the events on every CPU, and turns them on and off.
+//! Opens the events on every CPU, turns them on and off, and notes what goes on around them.
 
-use super::cpu::{CpuEvents, CpuRing, OpenError, Setup, Wanted};
+use super::choice::{Options, choose};
+use super::cpu::{CpuEvents, CpuRing, OpenError, Setup};
 use super::drain::Lane;
-use super::naming::Naming;
+use super::kallsyms::Kallsyms;
+use super::modules::Modules;
+use super::naming::{Naming, lock};
 use super::source::{Inlet, LiveSource};
 use super::tracefs::Tracefs;
-use super::{gates, host};
+use super::{gates, host, snapshots};
 use crate::error::{Context, Error, Result};
-use crate::kernel::bytes::Endian;
-use crate::kernel::format::Format;
 use crate::kernel::procfs;
-use crate::kernel::symbols::SymbolTable;
-use crate::kernel::tracepoints::{TRACEPOINTS, Tracepoints, ZERO_SIZE_POINTER};
-use crate::model::{Kind, Layer, Machine, Note};
+use crate::model::{Machine, Note, Role, name_from_bytes};
 use crate::stream::{Aside, TaskChange};
 use crate::sys::{process, system};
-use crate::units::size;
-use std::sync::Arc;
+use crate::units::{SECOND, size};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
-#[derive(Debug, Clone, Copy)]
-pub enum RingSize {
-    Pages(u64),
-    Bytes(u64),
-}
-
-/// What to trace.
-#[derive(Debug, Clone)]
-pub struct Options {
-    pub layers: Vec<Layer>,
-    /// By layer.
-    pub stacks: [bool; 2],
-    pub max_stack: Option<u16>,
-    pub ring: Option<RingSize>,
-}
+const CHECKPOINT_INTERVAL: u64 = SECOND;
+/// Snapshots grow further apart with the recording's age, up to this, so that days of them stay small.
+const LONGEST_SNAPSHOT_INTERVAL: u64 = 60 * SECOND;
 
 pub struct Session {
-    cpus: Vec<Arc<CpuEvents>>,
+    setup: Setup,
+    /// Each with how long its events had been on at the last look.
+    cpus: BTreeMap<u16, (Arc<CpuEvents>, u64)>,
     inlet: Inlet<CpuRing>,
+    modules: Arc<Mutex<Modules>>,
+    audited: bool,
+    has_begun: bool,
     enabled: bool,
-    /// What the user should hear before the recording starts.
+    started: u64,
+    next_checkpoint: u64,
+    next_snapshot: u64,
+    /// What the user should hear now.
     pub notices: Vec<String>,
 }
 
-type Opened = Vec<(Arc<CpuEvents>, Lane<CpuRing>)>;
+type Opened = Vec<(u16, (Arc<CpuEvents>, Lane<CpuRing>))>;
 
 impl Session {
     /// Nothing is traced until `enable`.
     pub fn open(options: &Options, command: Vec<String>) -> Result<(Session, LiveSource)> {
+        let tracefs = Tracefs::find()?;
         let mut machine = Machine { command, ..host::describe() };
-        let mut setup = Setup { max_stack: options.max_stack.unwrap_or(0), ..Setup::default() };
-        let tracepoints = choose_tracepoints(options, &mut machine, &mut setup)?;
-        let cpus = host::online_cpus();
-        let asked = ring_bytes(options.ring, cpus.len());
-        setup.ring_bytes = asked;
+        let (mut setup, tracepoints) = choose(options, &tracefs, &mut machine)?;
+        let asked = setup.clone();
         process::raise_open_file_limit();
+        let (cpus, mut modules) = (host::online_cpus(), Modules::new(&tracefs)?);
+        // The small rings first, or the large ones could leave no locked memory for them.
+        cpus.iter().for_each(|&cpu| modules.watch_cpu(cpu));
         let opened = open_cpus(&cpus, &mut setup)?;
 
-        let symbols = std::fs::File::open("/proc/kallsyms").map(std::io::BufReader::new).and_then(SymbolTable::read);
-        let symbols = symbols.unwrap_or_default();
-        let nameless = symbols.is_empty() && (machine.holds.stacks || machine.holds.slab);
-        let tasks = host::tasks();
-        machine.start_now(system::now());
-        let (source, inlet) = LiveSource::start(machine, Arc::new(Naming::new(tracepoints, symbols)), opened.len())?;
-        let mut session = Session { cpus: Vec::new(), inlet, enabled: false, notices: Vec::new() };
-        for task in tasks {
-            session.inlet.announce_first(Aside::Task(TaskChange::Existing(task)));
+        let symbols = Kallsyms::read();
+        let nameless = symbols.kernel.is_empty() && (machine.holds.stacks || machine.holds.slab);
+        if modules.warnings.is_empty() {
+            modules.history.reset(symbols.modules, 0);
         }
-        for (events, lane) in opened {
-            session.cpus.push(events);
-            session.inlet.add_lane(lane);
+        let modules = Arc::new(Mutex::new(modules));
+        if !symbols.kernel.is_empty() {
+            Modules::start(&modules, symbols.kernel_bytes)?;
         }
+        let mut present = vec![TaskChange::RecorderIs { pid: std::process::id() }];
+        present.extend(
+            host::tasks(if options.records_itself { Role::Workload } else { Role::Recorder })
+                .into_iter()
+                .map(TaskChange::Existing),
+        );
+        present.extend(setup.cgroups.then(host::cgroups).into_iter().flatten().map(|(id, path)| TaskChange::Cgroup {
+            id,
+            path,
+            is_new: false,
+        }));
+        let vmalloc = snapshots::vmalloc_by_caller(&lock(&modules).history);
+
+        let started = system::now();
+        machine.start_now(started);
+        let naming = Arc::new(Naming::new(tracepoints, symbols.kernel, modules.clone()));
+        let (source, mut inlet) = LiveSource::start(machine, naming, opened.len())?;
+        present.into_iter().for_each(|change| inlet.announce_first(Aside::Task(change)));
+        vmalloc.into_iter().for_each(|snapshot| inlet.announce_first(Aside::Note(Note::Snapshot(snapshot))));
+        let adopt = |(cpu, (events, lane))| {
+            inlet.add_lane(lane);
+            (cpu, (events, 0))
+        };
+        let cpus = opened.into_iter().map(adopt).collect();
+        let audited = options.sample_shift == 0 && options.layers.contains(&crate::model::Layer::Page);
+        let mut session = Session {
+            setup,
+            cpus,
+            inlet,
+            modules,
+            audited,
+            has_begun: false,
+            enabled: false,
+            started,
+            next_checkpoint: started + CHECKPOINT_INTERVAL,
+            next_snapshot: 0,
+            notices: Vec::new(),
+        };
+        session.report_compromises(&asked, nameless);
+        Ok((session, source))
+    }
+
+    fn report_compromises(&mut self, asked: &Setup, nameless: bool) {
         if nameless {
-            session.warn(gates::hidden_addresses());
+            self.warn(gates::hidden_addresses());
         }
-        if setup.ring_bytes < asked {
-            session.notices.push(format!(
-                "Each ring has {} instead of {}, for lack of memory or of the right to lock it (ulimit -l).",
-                size(setup.ring_bytes as u64),
-                size(asked as u64)
+        if self.setup.ring_bytes < asked.ring_bytes {
+            let [got, asked] = [&self.setup, asked].map(|setup| size(setup.ring_bytes as u64));
+            self.notices.push(format!(
+                "Each ring has {got} instead of {asked}, for lack of memory or of the right to lock it (ulimit -l)."
             ));
         }
-        Ok((session, source))
+        if !self.setup.cgroups {
+            self.notices
+                .push("This kernel cannot record cgroups: that needs Linux 5.7 and CONFIG_CGROUP_PERF.".to_owned());
+        }
+        if self.setup.max_stack != asked.max_stack {
+            self.notices.push("This kernel ignores --max-stack: that needs Linux 4.8.".to_owned());
+        }
+    }
+
+    fn note(&self, note: impl FnOnce(u64) -> Note) {
+        self.inlet.announce(|time| Aside::Note(note(time)));
     }
 
     /// Tells the user now, and every reader of the recording later.
     fn warn(&mut self, text: String) {
-        self.inlet.announce(|_| Aside::Note(Note::warning(&text)));
+        self.note(|_| Note::warning(&text));
         self.notices.push(text);
     }
 
     fn switch(&self, frees: bool, on: bool) -> Result<()> {
-        self.cpus.iter().try_for_each(|cpu| cpu.switch(frees, on)).context("cannot switch the events on or off")
+        self.cpus.values().try_for_each(|(cpu, _)| cpu.switch(frees, on)).context("cannot switch the events on or off")
     }
 
     /// Frees come on first and go off last, so that the edges invent no leaks.
     pub fn enable(&mut self) -> Result<()> {
-        if !std::mem::replace(&mut self.enabled, true) {
-            self.switch(true, true)?;
-            self.inlet.announce(|_| Aside::Resume);
-            self.switch(false, true)?;
-            self.checkpoint();
+        if std::mem::replace(&mut self.enabled, true) {
+            return Ok(());
         }
+        if std::mem::replace(&mut self.has_begun, true) {
+            self.note(|time| Note::Resumed { time });
+        } else {
+            self.take_snapshots();
+            self.switch(true, true)?;
+        }
+        self.inlet.announce(|_| Aside::Resume);
+        self.switch(false, true)?;
+        self.audit();
         Ok(())
     }
 
     /// Stops tracing allocations. Frees are still traced, to end the allocations already seen.
     pub fn pause(&mut self) -> Result<()> {
         if self.enabled {
-            self.checkpoint();
+            self.audit();
             self.enabled = false;
             self.switch(false, false)?;
             self.inlet.announce(|_| Aside::Pause);
@@ -115,20 +165,85 @@ impl Session {
         Ok(())
     }
 
-    /// Notes the time and the kernel's own counters, so that even a killed recording has them.
-    pub fn checkpoint(&self) {
-        if self.enabled
-            && let Some((pgalloc, pgfree)) = host::read("/proc/vmstat").as_deref().and_then(procfs::page_counters)
-        {
-            self.inlet.announce(|_| Aside::Counters { pgalloc, pgfree });
-        }
-        self.inlet.announce(|time| Aside::Note(Note::Clock { time }));
+    pub fn mark(&self, name: String) {
+        self.note(|time| Note::Mark { time, name });
+    }
+
+    /// Each event's name, and whether it is a free.
+    pub fn events(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        self.setup.wanted.iter().map(|wanted| (wanted.name, wanted.is_free))
     }
 
     /// Call this from the thread that is about to start the command.
     pub fn expect_command(&self, comm: &[u8]) {
-        let comm = crate::model::name_from_bytes(&comm[..comm.len().min(15)]);
+        let comm = name_from_bytes(&comm[..comm.len().min(15)]);
         self.inlet.announce(|_| Aside::Task(TaskChange::Launching { parent_tid: system::thread_id(), comm }));
+    }
+
+    /// Call this about ten times a second.
+    pub fn tick(&mut self) {
+        let now = system::now();
+        let is_checkpoint = now >= self.next_checkpoint;
+        self.follow_hotplug(is_checkpoint);
+        self.pass_on_module_warnings();
+        if is_checkpoint {
+            // So that even a killed recording has its length and its check.
+            self.audit();
+            self.note(|time| Note::Clock { time });
+            self.next_checkpoint = now + CHECKPOINT_INTERVAL;
+        }
+        if self.has_begun && now >= self.next_snapshot {
+            self.take_snapshots();
+        }
+    }
+
+    fn pass_on_module_warnings(&mut self) {
+        // The lock is held while symbols are read, and that is no reason to keep a client waiting.
+        let warnings =
+            self.modules.try_lock().map(|mut modules| std::mem::take(&mut modules.warnings)).unwrap_or_default();
+        warnings.into_iter().for_each(|text| self.warn(text));
+    }
+
+    fn audit(&self) {
+        if self.enabled
+            && self.audited
+            && let Some((pgalloc, pgfree)) = host::read("/proc/vmstat").as_deref().and_then(procfs::page_counters)
+        {
+            self.inlet.announce(|_| Aside::Counters { pgalloc, pgfree });
+        }
+    }
+
+    fn take_snapshots(&mut self) {
+        snapshots::counters().into_iter().for_each(|snapshot| self.note(|_| Note::Snapshot(snapshot)));
+        let now = system::now();
+        self.next_snapshot = now + ((now - self.started) / 20).clamp(SECOND, LONGEST_SNAPSHOT_INTERVAL);
+    }
+
+    /// A CPU that goes offline loses its events for good, and nothing says so. One that left and
+    /// came back between two looks shows only in that their clock has stopped: `probe` checks that.
+    fn follow_hotplug(&mut self, probe: bool) {
+        let online = host::online_cpus();
+        self.cpus.retain(|cpu, (events, last_clock)| {
+            let is_alive = online.contains(cpu)
+                && (!probe || events.clock().is_some_and(|clock| clock > std::mem::replace(last_clock, clock)));
+            events.set_retired(!is_alive);
+            is_alive
+        });
+        for cpu in online {
+            if self.cpus.contains_key(&cpu) {
+                continue;
+            }
+            let Ok((events, lane)) = CpuEvents::open(&self.setup, cpu) else { continue };
+            // If the CPU has gone again, the next look will tell.
+            let _ = events.switch(true, self.has_begun).and(events.switch(false, self.enabled));
+            self.cpus.insert(cpu, (events, 0));
+            self.inlet.add_lane(lane);
+            self.note(|_| Note::Lost { count: None });
+            self.warn(format!("CPU {cpu} came online during the recording, and its first moments were missed."));
+            let mut modules = lock(&self.modules);
+            modules.settle().watch_cpu(cpu);
+            modules.start_again();
+        }
     }
 }
 
@@ -138,57 +253,33 @@ impl Drop for Session {
         // If these fail, closing the descriptors has the same effect a little later.
         let _ = self.pause();
         let _ = self.switch(true, false);
+        self.note(|time| Note::Clock { time });
+        self.take_snapshots();
+        self.has_begun = false;
+        // A clock that has stopped since the last probe needs two looks to show it.
+        (0..2).for_each(|_| self.follow_hotplug(true));
+        let vmalloc = snapshots::vmalloc_by_caller(&lock(&self.modules).settle().history);
+        vmalloc.into_iter().for_each(|snapshot| self.note(|_| Note::Snapshot(snapshot)));
+        self.pass_on_module_warnings();
     }
-}
-
-fn choose_tracepoints(options: &Options, machine: &mut Machine, setup: &mut Setup) -> Result<Tracepoints> {
-    let tracefs = Tracefs::find()?;
-    let mut formats = Vec::new();
-    for (name, kind) in TRACEPOINTS.into_iter().filter(|(_, kind)| options.layers.contains(&kind.layer())) {
-        let Some(text) = tracefs.format("kmem", name)? else {
-            if kind == Kind::Fallback || name.ends_with("_node") {
-                continue;
-            }
-            return Err(gates::no_tracepoint(name));
-        };
-        let stack = options.stacks[kind.layer() as usize] && !kind.is_free();
-        // Half of all calls to kfree free nothing.
-        let filter = (name == "kfree").then(|| format!("ptr > {ZERO_SIZE_POINTER}"));
-        setup.wanted.push(Wanted { id: Format::parse(&text).id, is_free: kind.is_free(), stack, filter });
-        machine.holds.include(kind, stack);
-        formats.push(text);
-    }
-    let tracepoints = Tracepoints::new(formats.iter().map(String::as_str), Endian::NATIVE, machine)?;
-    machine.pageblock_order = machine.pageblock_order.or_else(host::pageblock_order);
-    Ok(tracepoints)
-}
-
-/// By default a ring holds about a tenth of a second of a CPU that does nothing but fault pages in,
-/// but all rings together stay within 1 GiB and 1/32 of the machine's memory.
-fn ring_bytes(asked: Option<RingSize>, cpus: usize) -> usize {
-    let page = system::page_size() as u64;
-    let bytes = match asked {
-        Some(RingSize::Pages(pages)) => pages.saturating_mul(page),
-        Some(RingSize::Bytes(bytes)) => bytes,
-        None => {
-            let budget = (host::memory_bytes().unwrap_or(u64::MAX) / 32).min(1 << 30) / cpus.max(1) as u64;
-            1 << budget.clamp(128 << 10, 16 << 20).ilog2()
-        }
-    };
-    bytes.clamp(page, 1 << 30).next_power_of_two() as usize
 }
 
 /// Tries again with less, for as long as the kernel refuses something that can be done without.
 fn open_cpus(cpus: &[u16], setup: &mut Setup) -> Result<Opened> {
+    let is = |error: &OpenError, codes: &[i32]| matches!(error, OpenError::Event(cause) if cause.raw_os_error().is_some_and(|code| codes.contains(&code)));
+    let too_new = [libc::EINVAL, libc::E2BIG];
     loop {
-        let is_offline =
-            |error: &OpenError| matches!(error, OpenError::Event(cause) if cause.raw_os_error() == Some(libc::ENODEV));
-        let attempts = cpus.iter().map(|&cpu| CpuEvents::open(setup, cpu));
-        match attempts.filter(|attempt| !attempt.as_ref().is_err_and(is_offline)).collect::<Result<Opened, _>>() {
+        let attempts = cpus.iter().map(|&cpu| Ok((cpu, CpuEvents::open(setup, cpu)?)));
+        match attempts
+            .filter(|attempt| !attempt.as_ref().is_err_and(|error| is(error, &[libc::ENODEV])))
+            .collect::<Result<Opened, _>>()
+        {
             Ok(opened) if opened.is_empty() => {
                 return Err(Error::new("found no online CPU").hint("Check that /sys and /proc are mounted."));
             }
             Ok(opened) => return Ok(opened),
+            Err(error) if is(&error, &too_new) && setup.cgroups => setup.cgroups = false,
+            Err(error) if is(&error, &too_new) && setup.max_stack != 0 => setup.max_stack = 0,
             Err(OpenError::Ring(_)) if setup.ring_bytes > system::page_size() => setup.ring_bytes /= 2,
             Err(OpenError::Ring(cause)) => return Err(gates::cannot_map(&cause)),
             Err(OpenError::Event(cause)) => return Err(gates::cannot_open(&cause)),

@@ -1,6 +1,6 @@
 //! Drains rings that a test fills in place of the kernel.
 
-use super::disk::{self, Counters, Disk};
+use super::disk::{self, Counters, Disk, Store};
 use super::drain::{Drainer, Feed, Lane};
 use super::naming::{Naming, lock};
 use super::source::LiveSource;
@@ -47,6 +47,10 @@ impl Shared {
         }
         fits
     }
+
+    fn emit_if_room(&mut self, is_free: bool, pfn: u64) -> bool {
+        self.head - self.tail + 512 < self.data.len() as u64 && self.emit(crate::sys::system::now(), is_free, pfn)
+    }
 }
 
 struct FakeRing {
@@ -87,7 +91,7 @@ fn fake_lane(cpu: u16, bytes: usize) -> (Arc<Mutex<Shared>>, Lane<FakeRing>) {
 fn machine_and_naming() -> (Machine, Arc<Naming>) {
     let mut machine = Machine { page_size: 4096, ..Machine::default() };
     let tracepoints = Tracepoints::new(FORMATS, Endian::NATIVE, &mut machine).unwrap();
-    (machine, Arc::new(Naming::new(tracepoints, Default::default())))
+    (machine, Arc::new(Naming::new(tracepoints, Default::default(), Default::default())))
 }
 
 #[test]
@@ -114,6 +118,31 @@ fn an_overflow_at_the_very_end_is_counted() {
     let analysis = Analysis::read(&mut source, &Query::default(), &[], Default::default(), &mut ()).unwrap();
     assert!(written < 100);
     assert_eq!((analysis.totals(Layer::Page).summary()[1].1.count, analysis.recording.lost), (written, 100 - written));
+}
+
+#[test]
+fn pages_pair_across_256_rings_on_32_threads() {
+    const ROUNDS: u64 = 400;
+    let (machine, naming) = machine_and_naming();
+    let (mut source, mut inlet) = LiveSource::start(machine, naming, 256).unwrap();
+    let (rings, lanes): (Vec<_>, Vec<_>) = (0..256).map(|cpu| fake_lane(cpu, 16 << 10)).unzip();
+    lanes.into_iter().for_each(|lane| inlet.add_lane(lane));
+    let analysis = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            // Each page is freed on another drainer's ring, and at once allocated again. The rings
+            // are too small for the whole run, so a writer that finds one full tries again.
+            for (step, is_free) in (0..ROUNDS * 256).flat_map(|step| [(step, false), (step, true)]) {
+                let ring = &rings[(step + 77 * u64::from(is_free)) as usize % 256];
+                while !lock(ring).emit_if_room(is_free, step % 50) {
+                    std::thread::yield_now();
+                }
+            }
+            drop(inlet);
+        });
+        Analysis::read(&mut source, &Query::default(), &[], Default::default(), &mut ()).unwrap()
+    });
+    let counts = analysis.totals(Layer::Page).summary().map(|(_, amount)| amount.count);
+    assert_eq!((counts, analysis.recording.lost), ([ROUNDS * 256, ROUNDS * 256, ROUNDS * 256, 0, 0, 0, 0], 0));
 }
 
 /// Two million events that do not compress. Its end releases the disk.
@@ -162,7 +191,8 @@ fn a_stalled_disk_costs_counted_events_and_never_stops_the_draining() {
     let (ended, counters) = (Arc::new(AtomicBool::new(false)), Counters::default());
     let mut flood =
         Flood { machine: Machine::default(), batches_left: 200, interner: Interner::default(), ended: ended.clone() };
-    disk::store(&mut flood, StalledDisk(ended), "test", &counters).unwrap();
+    disk::store(&mut flood, StalledDisk(ended), &Store { name: String::new(), max_bytes: None, counters: &counters })
+        .unwrap();
     let (events, lost) = (counters.events.load(Relaxed), counters.lost.load(Relaxed));
     assert!(lost > 0 && events + lost == 2_000_000, "{events} {lost}");
 }

@@ -2,7 +2,7 @@
 
 use super::drain::{Drained, Drainer, Feed, Lane};
 use super::naming::{Naming, lock};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::model::{Batch, Machine, Source};
 use crate::stream::{Aside, Sequencer};
 use crate::sys::system;
@@ -69,8 +69,7 @@ impl LiveSource {
             let (lanes, arrivals) = mpsc::channel();
             let (results, received) = mpsc::sync_channel(PASSES_IN_FLIGHT);
             let drainer = Drainer::new(naming.clone());
-            let thread = std::thread::Builder::new().spawn(move || drainer.run(&arrivals, &results, patience));
-            thread.context("cannot start a thread")?;
+            super::spawn(move || drainer.run(&arrivals, &results, patience))?;
             inlet.drainers.push(lanes);
             drainers.push((received, 0));
         }

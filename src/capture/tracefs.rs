@@ -18,10 +18,7 @@ impl Tracefs {
         if let Some(found) = Tracefs::mounted()? {
             return Ok(found);
         }
-        // Before Linux 4.1 the files are part of debugfs.
-        let mounted = system::mount(c"tracefs", c"/sys/kernel/tracing")
-            .or_else(|cause| system::mount(c"debugfs", c"/sys/kernel/debug").map_err(|_| cause));
-        mounted.map_err(|cause| gates::cannot_mount(&cause))?;
+        system::mount(c"tracefs", c"/sys/kernel/tracing").map_err(|cause| gates::cannot_mount(&cause))?;
         Tracefs::mounted()?.ok_or_else(|| gates::no_tracepoint("mm_page_alloc"))
     }
 

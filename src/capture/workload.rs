@@ -51,6 +51,16 @@ impl Workload {
         })
     }
 
+    pub fn is_running(&self) -> bool {
+        self.status.is_none()
+    }
+
+    pub fn terminate(&self) {
+        if self.is_running() {
+            signals::send(self.child.id(), libc::SIGTERM);
+        }
+    }
+
     /// Passes on a signal that was meant for the command.
     pub fn forward(&mut self, signal: Signal) {
         self.saw_ctrl_c |= signal.number == libc::SIGINT && signal.sender.is_none();
@@ -59,7 +69,7 @@ impl Workload {
             Some(sender) => sender == self.child.id(),
             None => matches!(signal.number, libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP),
         };
-        if !has_it && self.status.is_none() {
+        if !has_it {
             signals::send(self.child.id(), signal.number);
         }
     }

@@ -60,9 +60,13 @@ pub fn progress_below_command(text: &str) {
 }
 
 pub fn say(text: &str) {
+    plain(&format!("kmem: {text}"));
+}
+
+pub fn plain(text: &str) {
     clear_progress();
     let width = system::terminal_size(stderr().as_fd()).map_or(usize::MAX, |(columns, _)| columns);
-    let lines: Vec<String> = format!("kmem: {text}").lines().map(|line| wrap(&printable(line), width) + "\n").collect();
+    let lines: Vec<String> = text.lines().map(|line| wrap(&printable(line), width) + "\n").collect();
     emit(&lines.concat());
 }
 

@@ -9,6 +9,10 @@ use crate::view::info::{self, Origin};
 #[derive(clap::Args)]
 #[command(after_long_help = super::manual::INFO)]
 pub struct Arguments {
+    /// Also list every process, with its parent
+    #[arg(long)]
+    processes: bool,
+
     #[command(flatten)]
     source: SourceArguments,
 
@@ -19,9 +23,9 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let output = &arguments.output;
     arguments.source.with_input(&output.target(), output.takes_stdout(), |input| {
-        let analysis = info::analyse(input)?;
+        let (analysis, processes) = info::analyse(input, arguments.processes)?;
         let bytes = input.metadata().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
         let origin = Origin { name: input.name.clone(), format: input.format, bytes };
-        output.deliver(&info::report(&analysis, &origin)).map(|()| 0)
+        output.deliver(&info::report(&analysis, &processes, &origin)).map(|()| 0)
     })
 }

@@ -5,6 +5,7 @@ mod convert;
 mod info;
 mod manual;
 mod output;
+mod query;
 mod record;
 mod reorder;
 mod source;

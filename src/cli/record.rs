@@ -1,7 +1,7 @@
 //! `kmem record`, and the recording options that other commands share.
 
 use super::console;
-use crate::capture::{self, Destination, Options, Plan, Progress, RingSize, Status};
+use crate::capture::{self, Channel, Destination, Options, Plan, Progress, RingSize, Status};
 use crate::error::{Error, Result};
 use crate::model::Layer;
 use crate::units::{self, commas, counted, size};
@@ -82,6 +82,9 @@ struct PerfArguments {
     #[arg(short = 'z', hide_short_help = true)]
     compress: bool,
 
+    #[arg(short = 'p', long = "pid", short_aliases = ['t', 'C', 'G', 'u'], hide = true)]
+    target: Option<String>,
+
     /// Has no effect
     #[arg(short, long, action = ArgAction::Count, hide_short_help = true)]
     verbose: u8,
@@ -93,6 +96,33 @@ pub struct RecordingArguments {
     /// Stop recording after this long, such as 30 (seconds), 500ms or 2h. A command is left to finish
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     duration: Option<u64>,
+
+    /// Stop recording before the file passes this size, such as 500M. A command is left to finish
+    #[arg(long, value_name = "SIZE", value_parser = parse_max_size)]
+    max_size: Option<u64>,
+
+    /// Take perf's commands (enable, disable, ping, stop), and mark NAME, from a descriptor or FIFO
+    #[arg(long, value_name = "fd:CTL[,ACK]|fifo:CTL[,ACK]")]
+    control: Option<Channel>,
+
+    /// Start with the events off: for this many milliseconds, or with -1 until told to enable them
+    #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true)]
+    delay: Option<i64>,
+
+    #[command(flatten)]
+    tracing: TracingArguments,
+
+    /// Print only errors and warnings
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Recording")]
+pub struct TracingArguments {
+    /// Follow one page frame in N, a power of two. It costs almost nothing, and reports are estimates
+    #[arg(long, value_name = "N", value_parser = parse_sample)]
+    sample: Option<u8>,
 
     /// Record no stacks: about half the cost, but no callers
     #[arg(long, conflicts_with = "max_stack")]
@@ -113,10 +143,36 @@ pub struct RecordingArguments {
     /// The size of each CPU's ring, in pages or with a unit (64M). Larger rings lose fewer events
     #[arg(short = 'm', long = "mmap-pages", value_name = "SIZE", value_parser = parse_ring_size)]
     ring: Option<RingSize>,
+}
 
-    /// Print only errors and warnings
-    #[arg(short, long)]
-    quiet: bool,
+impl TracingArguments {
+    pub fn options(&self, layers: &LayerArguments) -> Result<Options> {
+        let layers = Some(layers.chosen()).filter(|layers| !layers.is_empty()).unwrap_or(vec![Layer::Page]);
+        if self.sample.is_some() && !layers.contains(&Layer::Page) {
+            return Err(Error::usage("--sample thins out page events, and only slab is being recorded")
+                .hint("Add --page, or leave out --sample."));
+        }
+        Ok(Options {
+            layers,
+            stacks: [!self.no_stacks, self.slab_stacks || self.call_graph.is_some()],
+            max_stack: self.max_stack,
+            ring: self.ring,
+            sample_shift: self.sample.unwrap_or(0),
+            records_itself: false,
+        })
+    }
+}
+
+/// Returns the power.
+fn parse_sample(text: &str) -> Result<u8, &'static str> {
+    let frames = text.parse::<u32>().ok().filter(|frames| frames.is_power_of_two() && *frames <= 1 << 16);
+    frames.map(|frames| frames.ilog2() as u8).ok_or("expected a power of two up to 65536, such as 64")
+}
+
+fn parse_max_size(text: &str) -> Result<u64, String> {
+    Some(units::parse_size(text)?)
+        .filter(|&bytes| bytes >= 16 << 10)
+        .ok_or_else(|| "a recording needs at least 16K".to_owned())
 }
 
 fn parse_ring_size(text: &str) -> Result<RingSize, String> {
@@ -128,27 +184,30 @@ fn parse_ring_size(text: &str) -> Result<RingSize, String> {
 }
 
 impl RecordingArguments {
-    pub fn has_duration(&self) -> bool {
-        self.duration.is_some()
+    /// Whether a recording would end without a command.
+    pub fn has_an_end(&self) -> bool {
+        self.duration.is_some() || self.control.is_some()
     }
 
     /// Whether any option was given that means nothing without a recording.
     pub fn is_used(&self) -> bool {
-        self.has_duration() || self.no_stacks || self.slab_stacks || self.max_stack.is_some() || self.ring.is_some()
+        self.max_size.is_some() || self.delay.is_some() || self.tracing != TracingArguments::default()
     }
 
-    pub fn plan(&self, layers: &LayerArguments, command: &[OsString], stdout_taken: bool) -> Plan {
-        Plan {
-            options: Options {
-                layers: Some(layers.chosen()).filter(|layers| !layers.is_empty()).unwrap_or(vec![Layer::Page]),
-                stacks: [!self.no_stacks, self.slab_stacks || self.call_graph.is_some()],
-                max_stack: self.max_stack,
-                ring: self.ring,
-            },
-            command: command.to_vec(),
-            duration: self.duration.map(Duration::from_nanos),
-            stdout_taken,
+    pub fn plan(&self, layers: &LayerArguments, command: &[OsString], stdout_taken: bool) -> Result<Plan> {
+        let delay = u64::try_from(self.delay.unwrap_or(0)).ok().map(Duration::from_millis);
+        if delay.is_none() && self.control.is_none() {
+            return Err(Error::usage("with -D -1 and no --control, nothing could turn the events on"));
         }
+        Ok(Plan {
+            options: self.tracing.options(layers)?,
+            command: command.to_vec(),
+            delay,
+            duration: self.duration.map(Duration::from_nanos),
+            max_bytes: self.max_size,
+            control: self.control.clone(),
+            stdout_taken,
+        })
     }
 
     /// `file` is where the user will find the recording.
@@ -167,6 +226,12 @@ impl Status for Messages<'_> {
     fn notice(&mut self, text: &str) {
         if !self.quiet {
             console::say(text);
+        }
+    }
+
+    fn reply(&mut self, text: &str) {
+        if !self.quiet {
+            console::plain(text);
         }
     }
 
@@ -225,12 +290,18 @@ fn quoted(word: &str) -> String {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
+    if arguments.perf.target.is_some() {
+        return Err(Error::usage(
+            "kmem always records the whole system, because other tasks and CPUs free a task's pages",
+        )
+        .hint("Select when you analyse, as in: kmem stat --pid 42"));
+    }
     let to_stdout = matches!(arguments.output.to_str(), Some("-" | "/dev/stdout"));
     if to_stdout && std::io::stdout().is_terminal() {
         return Err(Error::usage("a recording is binary, and standard output is a terminal")
             .hint("Redirect it to a file, or into a pipe."));
     }
-    let plan = arguments.recording.plan(&arguments.layers, &arguments.command, to_stdout);
+    let plan = arguments.recording.plan(&arguments.layers, &arguments.command, to_stdout)?;
     let mut status = arguments.recording.status(&plan, Some(&arguments.output));
     Ok(capture::record(&plan, || Destination::create(&arguments.output), &mut status)?.exit_status)
 }

@@ -12,6 +12,10 @@ pub fn subcommand_first(mut arguments: Vec<OsString>, root: &clap::Command) -> V
         options.push(arguments[at..end].to_vec());
         at = end;
     }
+    if at == arguments.len() && !options.iter().any(|option| option[0] == "-h" || option[0] == "--help") {
+        // Without a subcommand, the help that lists them says more than a complaint about an option.
+        arguments.truncate(1);
+    }
     let Some(subcommand) = arguments.get(at).and_then(|name| root.find_subcommand(name)) else { return arguments };
     // perf accepts the options of `stat` before `record` too, and ignores them there.
     let is_for_stat_only = |option: &Vec<OsString>| {

@@ -3,11 +3,9 @@
 use super::console;
 use super::output::Target;
 use super::record::{LayerArguments, RecordingArguments};
-use crate::analysis::{Query, Window};
 use crate::capture::{self, Destination};
 use crate::error::{Class, Error, Result};
 use crate::input::{Input, Supplements};
-use crate::key::StackStyle;
 use crate::model::Machine;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -81,7 +79,7 @@ pub struct SourceArguments {
     file: FileArguments,
 
     #[command(flatten)]
-    layers: LayerArguments,
+    pub layers: LayerArguments,
 
     /// Record this command first, and report on that
     #[arg(last = true, value_name = "COMMAND", help_heading = None, conflicts_with = "input")]
@@ -104,7 +102,7 @@ impl SourceArguments {
         analyse: impl FnOnce(&mut Input) -> Result<u8>,
     ) -> Result<u8> {
         let supplements = self.file.supplements.supplements();
-        if self.command.is_empty() && !self.recording.has_duration() {
+        if self.command.is_empty() && !self.recording.has_an_end() {
             if self.save.is_some() || self.recording.is_used() {
                 return Err(Error::usage("a recording option was given, but nothing to record")
                     .hint("Add -- COMMAND, or --duration."));
@@ -122,7 +120,7 @@ impl SourceArguments {
         if self.save.as_deref().is_some_and(|save| target.is(save)) {
             return Err(Error::usage("--save and -o name the same file"));
         }
-        let plan = self.recording.plan(&self.layers, &self.command, stdout_taken);
+        let plan = self.recording.plan(&self.layers, &self.command, stdout_taken)?;
         let destination = || self.save.as_deref().map_or_else(Destination::scratch, Destination::create_readable);
         let outcome = capture::record(&plan, destination, &mut self.recording.status(&plan, self.save.as_deref()))?;
         let Some(recorded) = outcome.recorded else { return Ok(outcome.exit_status) };
@@ -132,32 +130,6 @@ impl SourceArguments {
             Err(error) if error.class() != Class::ReaderGone => Err(error),
             _ if outcome.exit_status != 0 => Ok(outcome.exit_status),
             analysed => analysed,
-        }
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Selection")]
-pub struct QueryArguments {
-    /// Drop the events outside this window before pairing. Seconds on the trace's clock; either end may be empty
-    #[arg(long, value_name = "START,END")]
-    time: Option<Window>,
-
-    /// Keep the allocator's frames on top of stacks, and the entry frames at the bottom
-    #[arg(long, help_heading = "Stacks")]
-    full_stacks: bool,
-
-    /// Show addresses instead of function names
-    #[arg(long, help_heading = "Stacks")]
-    raw_ip: bool,
-}
-
-impl QueryArguments {
-    pub fn query(&self, source: &SourceArguments) -> Query {
-        Query {
-            layers: source.layers.chosen(),
-            window: self.time.clone().unwrap_or_default(),
-            style: StackStyle { full: self.full_stacks, raw_ip: self.raw_ip },
         }
     }
 }

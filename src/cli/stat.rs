@@ -1,7 +1,8 @@
 //! `kmem stat`.
 
 use super::output::OutputArguments;
-use super::source::{QueryArguments, SourceArguments};
+use super::query::QueryArguments;
+use super::source::SourceArguments;
 use crate::analysis::Moment;
 use crate::error::{Error, Result};
 use crate::key::Key;
@@ -66,7 +67,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, matches: &ArgMatches) -> Result<u8> {
     let request = Request {
-        query: arguments.query.query(&arguments.source),
+        query: arguments.query.query(arguments.source.layers.chosen()),
         moment: if arguments.live { Moment::Live } else { Moment::Total },
         tables: arguments.tables(matches)?,
         summary_first: arguments.summary,
@@ -94,7 +95,7 @@ fn last_before(matches: &ArgMatches, options: &[&str], position: usize) -> Optio
 }
 
 impl Arguments {
-    /// The table by address, if any, comes first.
+    /// The table by address, if any, comes last.
     fn tables(&self, matches: &ArgMatches) -> Result<Vec<TableRequest>> {
         let mut keys = if self.caller.is_empty() { Vec::new() } else { Grouping::Callers.keys(Layer::Page) };
         self.by.iter().for_each(|key| keys.extend((!keys.contains(key)).then_some(*key)));
@@ -112,12 +113,12 @@ impl Arguments {
             sort: Default::default(),
             grouping,
         };
-        let mut tables: Vec<TableRequest> = groupings.into_iter().flatten().map(table).collect();
+        let mut tables: Vec<TableRequest> = groupings.into_iter().rev().flatten().map(table).collect();
         let Some(last) = tables.len().checked_sub(1) else { return Ok(tables) };
         let table_at = |position| {
             let is_for_groups =
                 last_before(matches, &["caller", "by"], position) > last_before(matches, &["alloc"], position);
-            if is_for_groups { last } else { 0 }
+            if is_for_groups { 0 } else { last }
         };
         for (&rows, position) in self.line.iter().zip(positions(matches, "line")) {
             tables[table_at(position)].limit = Some(rows);

@@ -11,6 +11,9 @@ const CHUNK_EVENTS: usize = 32_768;
 /// A damaged or half-written chunk is lost whole, so chunks are kept small.
 const PAYLOAD_BYTES: usize = 250_000;
 
+/// Kept back from a size limit, for the last note and the end.
+const CLOSING_BYTES: u64 = 256;
+
 pub struct Writer {
     packer: Packer,
     definitions: definitions::Encoder,
@@ -20,6 +23,9 @@ pub struct Writer {
     sequence: u32,
     bytes: Vec<u8>,
     events_written: u64,
+    /// How many more bytes the file may take.
+    room: u64,
+    is_full: bool,
 }
 
 impl Writer {
@@ -32,6 +38,8 @@ impl Writer {
             sequence: 0,
             bytes: Vec::new(),
             events_written: 0,
+            room: u64::MAX,
+            is_full: false,
         };
         chunk::write_preamble(&mut writer.bytes);
         // Nothing can be read without it, so there is a spare.
@@ -39,6 +47,15 @@ impl Writer {
             writer.block(kind::MACHINE, &json(machine));
         }
         writer
+    }
+
+    /// Call this first. Once a chunk would pass the limit, it and all later ones are left out.
+    pub fn limit_to(&mut self, bytes: Option<u64>) {
+        self.room = bytes.unwrap_or(u64::MAX).saturating_sub(self.bytes.len() as u64 + CLOSING_BYTES);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_full
     }
 
     /// Takes the batch's definitions and notes, and copies the rest.
@@ -78,7 +95,13 @@ impl Writer {
     /// Flushes, and marks the file as whole.
     pub fn finish(&mut self) {
         self.flush();
+        let was_full = std::mem::take(&mut self.is_full);
+        self.room = u64::MAX;
+        if was_full {
+            self.notes(&[Note::warning("The recording stopped early, at its --max-size.")]);
+        }
         self.chunk(kind::END, &[]);
+        self.is_full = was_full;
     }
 
     /// The bytes encoded since the last call: always whole chunks.
@@ -102,13 +125,13 @@ impl Writer {
     }
 
     fn events(&mut self, tasks: &[Task], events: &[Event]) {
-        if tasks.is_empty() {
+        if tasks.is_empty() || self.is_full {
             return;
         }
         let payload = events::encode(tasks, events, &mut self.packer);
-        if payload.0.len() <= PAYLOAD_BYTES || tasks.len().max(events.len()) == 1 {
-            self.events_written += events.len() as u64;
-            return self.chunk(kind::EVENTS, &payload.0);
+        if (payload.0.len() <= PAYLOAD_BYTES && self.has_room(&payload.0)) || tasks.len().max(events.len()) == 1 {
+            self.chunk(kind::EVENTS, &payload.0);
+            return self.events_written += if self.is_full { 0 } else { events.len() as u64 };
         }
         let (used, idle, events) = without_idle_tasks(tasks, events);
         idle.chunks(idle.len().div_ceil(2).max(1)).for_each(|half| self.events(half, &[]));
@@ -124,7 +147,16 @@ impl Writer {
         self.chunk(kind, &payload.0);
     }
 
+    fn has_room(&self, payload: &[u8]) -> bool {
+        (chunk::HEADER_BYTES + payload.len()) as u64 <= self.room
+    }
+
     fn chunk(&mut self, kind: u8, payload: &[u8]) {
+        self.is_full |= !self.has_room(payload);
+        if self.is_full {
+            return;
+        }
+        self.room -= (chunk::HEADER_BYTES + payload.len()) as u64;
         chunk::write(kind, self.sequence, payload, &mut self.bytes);
         self.sequence = self.sequence.wrapping_add(1);
     }

@@ -42,6 +42,8 @@ pub struct Funnel {
 #[derive(Clone, Copy)]
 pub struct RawStack<'a> {
     pub bytes: &'a [u8],
+    /// Where the event fired, or zero.
+    pub ip: u64,
     pub width: usize,
     pub endian: Endian,
 }
@@ -56,9 +58,8 @@ impl Funnel {
         let request = &payload.request;
         let bytes = if request.kind.is_free() { &[] } else { stack.bytes };
         self.shapes.shape(payload, bytes, 0, || {
-            if request.kind == Kind::PageAlloc {
-                self.resolver.vouch(addresses(bytes, stack.width, stack.endian));
-            }
+            let top = addresses(bytes, stack.width, stack.endian).take(3);
+            self.resolver.vouch(top.chain((stack.ip != 0).then_some(stack.ip)));
             let mut frame = |address| self.builder.frame(address, self.resolver.find(address));
             let frames = addresses(bytes, stack.width, stack.endian).map(&mut frame).collect();
             let call_site = (request.call_site != 0).then(|| frame(request.call_site));

@@ -83,6 +83,7 @@ pub struct Attributes {
 pub struct Sample<'a> {
     /// Process and thread.
     pub task: Option<(u32, u32)>,
+    pub ip: u64,
     pub time: u64,
     pub cpu: Option<u32>,
     /// The kernel's return addresses, eight bytes each.
@@ -107,7 +108,10 @@ impl Attributes {
     pub fn sample<'a>(&self, body: &'a [u8], endian: Endian) -> Option<Sample<'a>> {
         let mut cursor = Cursor::new(body, endian);
         let mut parsed = Sample::default();
-        cursor.take(self.width(sample::IDENTIFIER | sample::IP))?;
+        cursor.take(self.width(sample::IDENTIFIER))?;
+        if self.has(sample::IP) {
+            parsed.ip = cursor.u64()?;
+        }
         if self.has(sample::TID) {
             parsed.task = Some((cursor.u32()?, cursor.u32()?));
         }

@@ -50,7 +50,7 @@ impl Resolver {
         Resolver { modules, shift, same_boot: chosen && shift == 0, vouched: false, complaint, table }
     }
 
-    /// Call this with the top of a page allocation's stack, which is always in the allocator.
+    /// Call this with the top of an event's stack, which is always in the allocator.
     pub fn vouch(&mut self, top: impl Iterator<Item = u64>) {
         let mut top = top.take(3).peekable();
         if self.vouched || self.table.is_empty() || top.peek().is_none() {

@@ -11,7 +11,7 @@ const LANDMARKS: [&str; 4] = ["_text", "_stext", "_etext", "_edata"];
 /// Symbols have at most 512 bytes.
 const LONGEST_LINE: u64 = 4096;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 struct Entry {
     address: u64,
     name_start: u32,
@@ -20,7 +20,7 @@ struct Entry {
     module: u16,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct SymbolTable {
     /// Sorted by address. An entry without a name is data, and only ends the function before it.
     entries: Vec<Entry>,
@@ -32,6 +32,7 @@ pub struct SymbolTable {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Symbol<'a> {
+    pub start: u64,
     pub name: &'a str,
     pub module: Option<&'a str>,
 }
@@ -39,7 +40,8 @@ pub struct Symbol<'a> {
 /// One line of kallsyms.
 #[derive(Debug, Clone, Copy)]
 pub struct Line<'a> {
-    pub address: u64,
+    /// In bytes.
+    pub length: usize,
     pub is_code: bool,
     pub symbol: Symbol<'a>,
 }
@@ -50,7 +52,11 @@ impl<'a> Line<'a> {
         let address = u64::from_str_radix(words.next()?, 16).ok()?;
         let (letter, name) = (words.next().filter(|letter| letter.len() == 1)?, words.next()?);
         let module = words.next().and_then(|word| word.strip_prefix('[')?.strip_suffix(']'));
-        Some(Line { address, is_code: matches!(letter, "t" | "T" | "w" | "W"), symbol: Symbol { name, module } })
+        Some(Line {
+            length: line.len(),
+            is_code: matches!(letter, "t" | "T" | "w" | "W"),
+            symbol: Symbol { start: address, name, module },
+        })
     }
 }
 
@@ -76,13 +82,13 @@ impl SymbolTable {
 
     /// Call `sorted` after the last line.
     pub fn push(&mut self, line: Line) {
-        let Symbol { name, module } = line.symbol;
+        let Symbol { start: address, name, module } = line.symbol;
         // Hidden addresses read as zero. The rest are padding and labels within functions.
-        if line.address == 0 || ["__pfx_", "__cfi_", "$", ".L"].iter().any(|prefix| name.starts_with(prefix)) {
+        if address == 0 || ["__pfx_", "__cfi_", "$", ".L"].iter().any(|prefix| name.starts_with(prefix)) {
             return;
         }
         if let Some(index) = LANDMARKS.iter().position(|landmark| *landmark == name && module.is_none()) {
-            self.landmarks[index] = Some(line.address);
+            self.landmarks[index] = Some(address);
         }
         let module = module.map_or(0, |module| {
             1 + self.modules.iter().rposition(|known| known == module).unwrap_or_else(|| {
@@ -96,7 +102,7 @@ impl SymbolTable {
         };
         let name = if line.is_code { name } else { "" };
         self.names.push_str(name);
-        self.entries.push(Entry { address: line.address, name_start, name_length: name.len() as u16, module });
+        self.entries.push(Entry { address, name_start, name_length: name.len() as u16, module });
     }
 
     pub fn sorted(mut self) -> SymbolTable {
@@ -144,13 +150,21 @@ impl SymbolTable {
         let after = self.entries.partition_point(|entry| entry.address <= address);
         let entry = &self.entries[after.checked_sub(1)?];
         let longest = if entry.module == 0 { LONGEST_KERNEL_FUNCTION } else { LONGEST_MODULE_FUNCTION };
-        let bounded = |next: &Entry| next.module == entry.module && next.address - entry.address <= longest;
+        let bounded = |next: &Entry| {
+            next.module == entry.module
+                && next.address - entry.address <= longest
+                && (entry.module == 0 || next.name_length > 0)
+        };
         // An unmapped page follows a module's code, so the page after its last symbol is nobody else's.
         let near = entry.module != 0 && address / PAGE <= entry.address / PAGE + 1;
         let name = self.name(entry);
         let ends_text = matches!(name, "" | "_etext" | "_einittext");
         let module = entry.module.checked_sub(1).map(|index| self.modules[usize::from(index)].as_str());
-        (!ends_text && (near || self.entries.get(after).is_some_and(bounded))).then_some(Symbol { name, module })
+        (!ends_text && (near || self.entries.get(after).is_some_and(bounded))).then_some(Symbol {
+            start: entry.address,
+            name,
+            module,
+        })
     }
 }
 

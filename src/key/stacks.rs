@@ -1,7 +1,8 @@
 //! Finds the caller in a stack, and trims the frames that say nothing.
 
+use super::kind::{self, MemoryKind};
 use crate::kernel::functions;
-use crate::model::{Catalog, Frame, FrameId, Layer, Name, Site};
+use crate::model::{Catalog, Frame, FrameId, Layer, MigrateType, Name, Site};
 use hashbrown::HashMap;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -22,11 +23,13 @@ enum Part {
     Other,
 }
 
+/// What to call a frame, the part that it plays, and the rules for kinds that name it.
+type Described = (Name, Part, u8);
+
 pub struct Stacks {
     style: StackStyle,
-    /// What to call each frame of the catalog, and the part that it plays.
-    frames: Vec<(Name, Part)>,
-    by_symbol: HashMap<Name, (Name, Part)>,
+    frames: Vec<Described>,
+    by_symbol: HashMap<Name, Described>,
     slab: Name,
     unknown: Name,
 }
@@ -49,12 +52,12 @@ impl Stacks {
         }
     }
 
-    fn describe(&mut self, frame: &Frame) -> (Name, Part) {
+    fn describe(&mut self, frame: &Frame) -> Described {
         let address = || (frame.address != 0).then(|| format!("{:#x}", frame.address).into());
         let Some(symbol) = &frame.symbol else {
-            return (address().unwrap_or_else(|| self.unknown.clone()), Part::Nameless);
+            return (address().unwrap_or_else(|| self.unknown.clone()), Part::Nameless, 0);
         };
-        let (name, part) = self.by_symbol.entry(symbol.clone()).or_insert_with(|| {
+        let (name, part, rules) = self.by_symbol.entry(symbol.clone()).or_insert_with(|| {
             let name = functions::bare(symbol);
             let part = match name {
                 _ if functions::is_slab_refill(name) => Part::SlabRefill,
@@ -63,9 +66,9 @@ impl Stacks {
                 _ if functions::is_entry(name) => Part::Entry,
                 _ => Part::Other,
             };
-            (name.into(), part)
+            (name.into(), part, kind::rules_naming(name))
         });
-        (self.style.raw_ip.then(address).flatten().unwrap_or_else(|| name.clone()), *part)
+        (self.style.raw_ip.then(address).flatten().unwrap_or_else(|| name.clone()), *part, *rules)
     }
 
     fn name(&self, frame: FrameId) -> &Name {
@@ -121,6 +124,47 @@ impl Stacks {
     /// Whether the caller is only an address.
     pub fn lacks_symbol(&self, site: &Site, catalog: &Catalog) -> bool {
         self.caller_frame(site, catalog).is_some_and(|frame| self.part(frame) == Part::Nameless)
+    }
+
+    /// The innermost module on the stack, not counting interrupted code.
+    pub fn module(&self, site: &Site, catalog: &Catalog) -> Name {
+        let frames = || site.call_site.iter().chain(self.trimmed(site, catalog));
+        match frames().find_map(|&frame| catalog.frames[frame as usize].module.clone()) {
+            Some(module) => module,
+            None if frames().next().is_none() || self.lacks_symbol(site, catalog) => self.unknown.clone(),
+            None => "[kernel]".into(),
+        }
+    }
+
+    /// Whether `kind` has only the flags to go by.
+    pub fn is_unreadable(&self, site: &Site, catalog: &Catalog) -> bool {
+        self.trimmed(site, catalog).iter().all(|&frame| self.part(frame) == Part::Nameless)
+    }
+
+    pub fn kind(&self, site: &Site, catalog: &Catalog) -> MemoryKind {
+        if site.shape.kind.layer() == Layer::Slab || self.is_slab_refill(site, catalog) {
+            return MemoryKind::Slab;
+        } else if self.is_unreadable(site, catalog) {
+            return kind::from_flags(&site.gfp);
+        }
+        let (all, rules) = (&catalog.stacks[site.stack as usize], |frame: &FrameId| self.frames[*frame as usize].2);
+        let allocator = all[..all.len() - self.below_allocator(site, catalog).len()]
+            .iter()
+            .map(rules)
+            .fold(0, |all, more| all | more);
+        kind::from_stack(
+            allocator,
+            self.trimmed(site, catalog).iter().map(rules),
+            site.shape.migrate == MigrateType::Movable,
+        )
+    }
+
+    /// The caller and every recorded frame, for patterns to match.
+    pub fn every_name(&self, site: &Site, catalog: &Catalog) -> impl Iterator<Item = Name> {
+        let bare = |frame: &Frame| {
+            frame.symbol.as_ref().and_then(|symbol| self.by_symbol.get(symbol)).map(|(name, ..)| name.clone())
+        };
+        catalog.frames_of(site.stack).filter_map(bare).chain([self.caller(site, catalog)])
     }
 
     /// Function names, caller first, unless the style is full.

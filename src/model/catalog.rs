@@ -9,6 +9,9 @@ pub type FrameId = u32;
 pub type StackId = u32;
 pub type SiteId = u32;
 
+/// What the recorder's threads are called, in the kernel and in reports.
+pub const RECORDER_NAME: &str = "[kmem]";
+
 /// Bytes from the kernel as text. Invalid UTF-8 is spelled out, so different names stay different.
 pub fn name_from_bytes(bytes: &[u8]) -> Name {
     let bytes = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
@@ -102,10 +105,6 @@ impl Catalog {
         self.frames.append(&mut more.frames);
         self.stacks.append(&mut more.stacks);
         self.sites.append(&mut more.sites);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.frames.is_empty() && self.stacks.is_empty() && self.sites.is_empty()
     }
 
     pub fn frames_of(&self, stack: StackId) -> impl Iterator<Item = &Frame> {

@@ -9,9 +9,11 @@ mod note;
 mod recording;
 
 pub use batch::{Batch, Replay, Source};
-pub use catalog::{Catalog, Fallback, Frame, FrameId, Name, Role, Site, SiteId, StackId, Task, name_from_bytes};
+pub use catalog::{
+    Catalog, Fallback, Frame, FrameId, Name, RECORDER_NAME, Role, Site, SiteId, StackId, Task, name_from_bytes,
+};
 pub use event::{Context, Event, Kind, Layer, MigrateType, Shape};
 pub use interner::Interner;
 pub use machine::{CodeRange, Holds, KernelMap, Machine, Zone};
-pub use note::{Audit, Note};
+pub use note::{Audit, Note, Snapshot};
 pub use recording::Recording;

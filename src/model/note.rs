@@ -7,19 +7,41 @@ use serde::{Deserialize, Serialize};
 #[serde(tag = "note", rename_all = "snake_case")]
 pub enum Note {
     /// Events are missing; `count` is absent if nobody knows how many.
-    Lost { count: Option<u64> },
+    Lost {
+        count: Option<u64>,
+    },
     /// A caveat for every report.
-    Warning { text: String },
+    Warning {
+        text: String,
+    },
     /// The input is cut or damaged.
-    Incomplete { text: String },
+    Incomplete {
+        text: String,
+    },
     /// Why addresses have no names: said only by reports that show some.
-    Nameless { text: String },
+    Nameless {
+        text: String,
+    },
     /// From an input that has no header to state it in.
-    PageblockOrder { order: u8 },
+    PageblockOrder {
+        order: u8,
+    },
     /// Replaces any earlier audit.
     Audit(Audit),
     /// Recording ran until at least this time.
-    Clock { time: u64 },
+    Clock {
+        time: u64,
+    },
+    /// A moment that a control client named.
+    Mark {
+        time: u64,
+        name: String,
+    },
+    /// Allocations are traced again after a pause.
+    Resumed {
+        time: u64,
+    },
+    Snapshot(Snapshot),
     /// From a later version of kmem.
     #[serde(other)]
     Unknown,
@@ -42,4 +64,12 @@ pub struct Audit {
     pub pgfree: u64,
     pub traced_allocs: u64,
     pub traced_frees: u64,
+}
+
+/// A file from `/proc` as it was at one time. `docs/file-format.md` lists them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub time: u64,
+    pub name: String,
+    pub text: String,
 }

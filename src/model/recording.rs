@@ -1,6 +1,10 @@
 //! All that a reader has learned from the batches so far, apart from the events themselves.
 
-use super::{Audit, Batch, Catalog, Holds, Kind, Layer, Machine, Note, Role};
+use super::{Audit, Batch, Catalog, Holds, Kind, Layer, Machine, Note, Role, Snapshot};
+use std::collections::BTreeMap;
+
+/// Of each file's snapshots, a reader keeps this many, evenly spread, with the first and the last.
+const KEPT_SNAPSHOTS: usize = 256;
 
 #[derive(Debug)]
 pub struct Recording {
@@ -16,6 +20,9 @@ pub struct Recording {
     pub warnings: Vec<String>,
     pub why_nameless: Option<String>,
     pub audit: Option<Audit>,
+    pub marks: Vec<(u64, String)>,
+    pub pauses: u64,
+    snapshots: BTreeMap<String, Vec<Snapshot>>,
     start: Option<u64>,
     end: u64,
 }
@@ -32,6 +39,9 @@ impl Recording {
             warnings: Vec::new(),
             why_nameless: None,
             audit: None,
+            marks: Vec::new(),
+            pauses: 0,
+            snapshots: BTreeMap::new(),
             start: machine.start_time,
             end: 0,
             machine,
@@ -77,8 +87,25 @@ impl Recording {
             }
             Note::Audit(audit) => self.audit = Some(audit),
             Note::Clock { time } => self.end = self.end.max(time),
+            Note::Mark { time, name } => self.marks.push((time, name)),
+            Note::Resumed { .. } => self.pauses += 1,
+            Note::Snapshot(snapshot) => self.keep(snapshot),
             Note::Unknown => {}
         }
+    }
+
+    fn keep(&mut self, snapshot: Snapshot) {
+        let kept = self.snapshots.entry(snapshot.name.clone()).or_default();
+        kept.push(snapshot);
+        if kept.len() > KEPT_SNAPSHOTS {
+            let most_crowded = (1..kept.len() - 1).min_by_key(|&at| kept[at + 1].time.abs_diff(kept[at - 1].time));
+            most_crowded.map(|at| kept.remove(at));
+        }
+    }
+
+    /// Oldest first.
+    pub fn snapshots(&self, name: &str) -> &[Snapshot] {
+        self.snapshots.get(name).map_or(&[], Vec::as_slice)
     }
 
     pub fn warn(&mut self, text: String) {

@@ -31,7 +31,7 @@ pub fn aside_of(record: &Record, endian: Endian) -> Option<Aside> {
             TaskChange::Forked { pid: body.u32()?, parent_pid: body.u32()?, tid: body.u32()?, parent_tid: body.u32()? }
         }
         record::EXIT => TaskChange::Exited { tid: endian.u32(record.body, 8)? },
-        record::CGROUP => TaskChange::Cgroup { id: body.u64()? as u32, path: name_from_bytes(body.rest) },
+        record::CGROUP => TaskChange::Cgroup { id: body.u64()? as u32, path: name_from_bytes(body.rest), is_new: true },
         _ => return None,
     };
     Some(Aside::Task(change))

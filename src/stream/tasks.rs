@@ -1,7 +1,7 @@
 //! Who each thread id is, as of the events being released.
 
 use super::Sample;
-use crate::model::{Name, Role, Task};
+use crate::model::{Name, RECORDER_NAME, Role, Task};
 use hashbrown::HashMap;
 use std::collections::VecDeque;
 
@@ -10,6 +10,9 @@ pub const UNKNOWN_PID: u32 = u32::MAX;
 
 /// A task's frees go on after its exit, so this many of the latest exits keep their names.
 const REMEMBERED_EXITS: usize = 8_192;
+
+/// Nothing says when a cgroup is removed. Past this many new ones, the oldest go by their id.
+const REMEMBERED_CGROUPS: usize = 32_768;
 
 #[derive(Debug, Clone)]
 pub enum TaskChange {
@@ -37,6 +40,10 @@ pub enum TaskChange {
     Cgroup {
         id: u32,
         path: Name,
+        is_new: bool,
+    },
+    RecorderIs {
+        pid: u32,
     },
 }
 
@@ -54,6 +61,8 @@ pub struct Tasks {
     known: HashMap<u32, Known>,
     exits: VecDeque<u32>,
     cgroups: HashMap<u32, Name>,
+    new_cgroups: VecDeque<u32>,
+    recorder: Option<u32>,
     launching: Option<(u32, Name)>,
     batch: u64,
 }
@@ -84,7 +93,8 @@ impl Tasks {
             TaskChange::Forked { pid, parent_pid, tid, parent_tid } => self.child(pid, parent_pid, tid, parent_tid),
             TaskChange::Exited { tid } => return self.exit(tid),
             TaskChange::Launching { parent_tid, comm } => return self.launching = Some((parent_tid, comm)),
-            TaskChange::Cgroup { id, path } => return drop(self.cgroups.insert(id, path)),
+            TaskChange::Cgroup { id, path, is_new } => return self.add_cgroup(id, path, is_new),
+            TaskChange::RecorderIs { pid } => return self.recorder = Some(pid),
         };
         // Tasks outside the recorder's PID namespace all report id 0.
         if task.tid == 0 {
@@ -99,7 +109,11 @@ impl Tasks {
     fn renamed(&self, pid: u32, tid: u32, comm: Name) -> Task {
         let before = self.known.get(&tid).map_or_else(|| stranger(tid, pid).task, |known| known.task.clone());
         // perf gives this name to the child that is about to become its workload.
-        let role = if &*comm == "perf-exec" { Role::Workload } else { before.role };
+        let role = match &*comm {
+            "perf-exec" if self.recorder.is_none() => Role::Workload,
+            RECORDER_NAME if self.recorder == Some(pid) => Role::Recorder,
+            _ => before.role,
+        };
         Task { comm, role, pid: if pid == UNKNOWN_PID { before.pid } else { pid }, ..before }
     }
 
@@ -113,6 +127,14 @@ impl Tasks {
             }
         }
         child
+    }
+
+    fn add_cgroup(&mut self, id: u32, path: Name, is_new: bool) {
+        self.cgroups.insert(id, path);
+        self.new_cgroups.extend(is_new.then_some(id));
+        if self.new_cgroups.len() > REMEMBERED_CGROUPS {
+            self.new_cgroups.pop_front().map(|oldest| self.cgroups.remove(&oldest));
+        }
     }
 
     fn exit(&mut self, tid: u32) {

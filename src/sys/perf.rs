@@ -17,8 +17,6 @@ pub struct EventSpec {
     /// Wake the reader when its ring holds this many bytes.
     pub wakeup_bytes: u32,
     pub cgroup_records: bool,
-    /// Linux before 4.1 has only its own clock.
-    pub kernel_clock: bool,
 }
 
 #[derive(Debug)]
@@ -44,10 +42,8 @@ impl PerfEvent {
                 attr.set_cgroup(spec.cgroup_records.into());
             }
         }
-        if !spec.kernel_clock {
-            attr.set_use_clockid(1);
-            attr.clockid = libc::CLOCK_MONOTONIC;
-        }
+        attr.set_use_clockid(1);
+        attr.clockid = libc::CLOCK_MONOTONIC;
         attr.__bindgen_anon_1.sample_period = 1;
         attr.__bindgen_anon_2.wakeup_watermark = spec.wakeup_bytes;
         attr.set_watermark(1);

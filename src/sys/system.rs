@@ -99,3 +99,16 @@ pub fn share_one_heap() {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
     }
 }
+
+/// A descriptor of our own for one that was inherited, which stays open for a child to inherit.
+pub fn duplicate(fd: i32) -> io::Result<std::fs::File> {
+    // SAFETY: the call fails cleanly on a closed descriptor, and the new one has no other owner.
+    unsafe { checked(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0)).map(|own| std::os::fd::FromRawFd::from_raw_fd(own)) }
+}
+
+/// Whether a short write would go through without waiting.
+pub fn is_writable(fd: BorrowedFd) -> bool {
+    let mut polled = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+    // SAFETY: the pointer is to one pollfd.
+    unsafe { libc::poll(&mut polled, 1, 0) > 0 }
+}

@@ -1,11 +1,13 @@
 //! `kmem info`: what a recording holds, where it came from, and how far to trust it.
 
 use super::{summary, trust};
-use crate::analysis::{Analysis, Query};
+use crate::analysis::{Analysis, Observer, Query, Scene};
 use crate::error::Result;
-use crate::model::{Layer, Name, Recording, Replay};
+use crate::key::comm_of;
+use crate::model::{Layer, Name, Recording, Replay, Role, Task};
 use crate::report::{Column, Layout, Report, Section, Table, Unit, Value};
 use crate::units::{SECOND, utc};
+use std::collections::BTreeMap;
 
 /// What is known of the file, as opposed to its contents.
 pub struct Origin {
@@ -14,11 +16,25 @@ pub struct Origin {
     pub bytes: Option<u64>,
 }
 
-pub fn analyse(input: &mut dyn Replay) -> Result<Analysis> {
-    Analysis::run(input, &Query::default(), &[], &mut ())
+/// Each process that was seen, in its latest state. Empty unless they are wanted.
+#[derive(Default)]
+pub struct Processes(Option<BTreeMap<(u32, u32), Task>>);
+
+impl Observer for Processes {
+    fn before_batch(&mut self, scene: &Scene) {
+        let leaders = scene.tasks.iter().filter(|task| task.tid == task.pid && task.pid != 0);
+        self.0
+            .iter_mut()
+            .for_each(|known| known.extend(leaders.clone().map(|task| ((task.pid, task.parent), task.clone()))));
+    }
 }
 
-pub fn report(analysis: &Analysis, origin: &Origin) -> Report {
+pub fn analyse(input: &mut dyn Replay, with_processes: bool) -> Result<(Analysis, Processes)> {
+    let mut processes = Processes(with_processes.then(BTreeMap::new));
+    Ok((Analysis::run(input, &Query::default(), &[], &mut processes)?, processes))
+}
+
+pub fn report(analysis: &Analysis, processes: &Processes, origin: &Origin) -> Report {
     let recording = &analysis.recording;
     let mut report = Report::new(trust::assess(analysis, &Layer::ALL));
     let mut facts = vec![
@@ -28,9 +44,38 @@ pub fn report(analysis: &Analysis, origin: &Origin) -> Report {
     ];
     facts.extend(provenance(recording));
     facts.extend(contents(analysis));
-    report.add(Section::new(&["info"], "", Layout::Facts, Table::facts(facts)), true);
+    report.add(Section::new(&["info"], "", Layout::Facts, Table::facts(facts)), processes.0.is_none());
     report.sections.extend(summary::audit(recording));
     report.sections.extend(zones(recording));
+    if !recording.marks.is_empty() {
+        let columns = [
+            Column::new("name", "Mark", Unit::Name),
+            Column::new("time_ns", "Time", Unit::Time),
+            Column::new("offset_ns", "After", Unit::Duration),
+        ];
+        let rows = recording.marks.iter().map(|(time, name)| {
+            vec![name.as_str().into(), (*time).into(), time.saturating_sub(recording.start()).into()]
+        });
+        report.add(Section::new(&["marks"], "Marks", Layout::Plain, Table::new(&columns, rows)), false);
+    }
+    if let Some(processes) = &processes.0 {
+        let columns =
+            [("pid", "PID"), ("parent", "Parent"), ("workload", "Workload"), ("comm", "Name"), ("cgroup", "Cgroup")]
+                .map(|(key, title)| Column::new(key, title, Unit::Name));
+        let row = |task: &Task| {
+            vec![
+                task.pid.into(),
+                (task.parent != 0).then_some(task.parent).into(),
+                (task.role == Role::Workload).into(),
+                comm_of(task).into(),
+                task.cgroup.clone().into(),
+            ]
+        };
+        report.add(
+            Section::new(&["processes"], "Processes", Layout::Plain, Table::new(&columns, processes.values().map(row))),
+            true,
+        );
+    }
     report
 }
 
@@ -66,6 +111,9 @@ fn contents(analysis: &Analysis) -> Vec<(Column, Value)> {
         ("stacks", holds.stacks),
         ("symbols", has_symbols),
         ("cgroups", holds.cgroups),
+        ("meminfo", !recording.snapshots("meminfo").is_empty()),
+        ("buddyinfo", !recording.snapshots("buddyinfo").is_empty()),
+        ("vmallocinfo", !recording.snapshots("vmallocinfo").is_empty()),
     ];
     let held: Vec<Name> = kinds.iter().filter(|(_, held)| *held).map(|(name, _)| (*name).into()).collect();
     let count = |key, title, count: u64| (Column::new(key, title, Unit::Count), count.into());
@@ -78,6 +126,8 @@ fn contents(analysis: &Analysis) -> Vec<(Column, Value)> {
         optional("page_frees", "  page frees", requests(Layer::Page, 1)),
         optional("slab_allocs", "  slab allocations", requests(Layer::Slab, 0)),
         optional("slab_frees", "  slab frees", requests(Layer::Slab, 1)),
+        optional("sample", "One frame in", Some(1 << recording.machine.sample_shift).filter(|&frames| frames > 1)),
+        optional("pauses", "Pauses", Some(recording.pauses).filter(|&pauses| pauses > 0)),
         count("stacks", "Distinct stacks", recording.catalog.stacks.len().saturating_sub(1) as u64),
         optional("lost_events", "Lost events", (!recording.lost_uncounted).then_some(recording.lost)),
         (Column::new("complete", "Complete", Unit::Name), recording.complete.into()),

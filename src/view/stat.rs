@@ -12,7 +12,7 @@ use crate::report::{Audience, Report};
 pub struct Request {
     pub query: Query,
     pub moment: Moment,
-    /// The last one is the report's groups.
+    /// The first is the report's groups.
     pub tables: Vec<TableRequest>,
     /// The seven lines are the CSV.
     pub summary_first: bool,
@@ -68,7 +68,7 @@ pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
     for &layer in layers.iter().rev() {
         report.add(summary::facts(&analysis, layer), false);
         for (index, (table, rows)) in request.tables.iter().zip(&watcher.tables).enumerate() {
-            let is_groups = index + 1 == request.tables.len();
+            let is_groups = index == 0;
             let name = if is_groups { "groups" } else { "allocations" };
             let section =
                 groups::section(&analysis, rows, table, [layer.name(), name], layer, request.moment, &mut named);
@@ -89,5 +89,6 @@ pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
     report.main_sections.reverse();
     report.sections.extend(summary::audit(&analysis.recording).map(|audit| audit.only_for(Audience::Programs)));
     trust::explain_callers(&analysis, named, &mut report.trust);
+    trust::explain_keys(&analysis, &keys, &mut report.trust);
     Ok(report)
 }

@@ -38,7 +38,9 @@ pub fn orders(analysis: &Analysis, moment: Moment) -> Section {
 pub fn facts(analysis: &Analysis, layer: Layer) -> Section {
     let page_size = (Column::new("page_size", "Page size", Unit::Bytes), analysis.recording.machine.page_size.into());
     let peak = (Column::new("peak_bytes", "Peak", Unit::Bytes), analysis.totals(layer).peak_bytes.into());
-    let table = Table::facts((layer == Layer::Page).then_some(page_size).into_iter().chain([peak]));
+    let sample =
+        (Column::new("sample", "One frame in", Unit::Count), (1u64 << analysis.recording.machine.sample_shift).into());
+    let table = Table::facts(if layer == Layer::Page { vec![page_size, sample, peak] } else { vec![peak] });
     Section::new(&[layer.name()], "", Layout::Facts, table).only_for(Audience::Programs)
 }
 

@@ -1,6 +1,7 @@
 //! How far a report can be trusted: a line for each thing that is worth saying, and no more.
 
 use crate::analysis::{Analysis, GroupId};
+use crate::key::{CGROUPS_HINT, Key, STACKS_HINT};
 use crate::model::{Audit, Layer};
 use crate::report::Trust;
 use crate::units::{commas, counted, size};
@@ -38,10 +39,16 @@ pub fn assess(analysis: &Analysis, layers: &[Layer]) -> Trust {
         }));
     }
     if layers.contains(&Layer::Page) {
+        if recording.machine.sample_shift > 0 {
+            warnings.push(format!(
+                "Page figures are estimates, scaled up from one frame in {}. Small ones, and totals of pages that are reused often, are rough.",
+                commas(1 << recording.machine.sample_shift)
+            ));
+        }
         if recording.machine.page_pointers {
             warnings.push("This kernel's events have page pointers instead of frame numbers, so split blocks cannot be followed: a block counts as freed with its first page.".to_owned());
         }
-        let audit = recording.audit.filter(|_| recording.lost == 0);
+        let audit = recording.audit.filter(|_| recording.lost == 0 && !recording.lost_uncounted);
         warnings.extend(audit.iter().flat_map(|audit| audit_findings(audit, recording.machine.page_size)));
     }
     Trust { lost_events: (!recording.lost_uncounted).then_some(recording.lost), complete: recording.complete, warnings }
@@ -79,11 +86,7 @@ pub fn explain_callers(analysis: &Analysis, groups: impl IntoIterator<Item = Gro
         nameless |= analysis.groups.stacks.lacks_symbol(site, &recording.catalog);
     }
     if stackless && !recording.holds.stacks {
-        trust.warnings.push(
-            "The recording has no stacks, so callers are unknown. Record with kmem record (without --no-stacks), \
-             perf record -g or trace-cmd record -T."
-                .to_owned(),
-        );
+        trust.warnings.push(format!("The recording has no stacks, so callers are unknown. {STACKS_HINT}"));
     }
     if cut_short {
         trust.warnings.push(
@@ -99,4 +102,41 @@ pub fn explain_callers(analysis: &Analysis, groups: impl IntoIterator<Item = Gro
         let why = recording.why_nameless.as_ref().map_or(String::new(), |why| format!(" {why}"));
         trust.warnings.push(format!("{what}{why} Pass --kallsyms a copy of /proc/kallsyms from the recorded boot."));
     }
+}
+
+/// Says what to record for those of `keys` that the recording cannot fill.
+pub fn explain_keys(analysis: &Analysis, keys: &[Key], trust: &mut Trust) {
+    let (recording, asks) = (&analysis.recording, |key| keys.contains(&key));
+    let (zones, filter) = (&recording.machine.zones, &analysis.query.filter);
+    let has_names = recording.catalog.frames.iter().any(|frame| frame.symbol.is_some());
+    let gaps = [
+        (asks(Key::Cgroup) && !recording.holds.cgroups, format!("The recording has no cgroups. {CGROUPS_HINT}")),
+        (
+            asks(Key::Node) && zones.is_empty(),
+            "The recording has no map of nodes. Record with kmem record or perf record.".to_owned(),
+        ),
+        (
+            asks(Key::Zone) && zones.iter().all(|zone| zone.name.is_empty()),
+            "The recording has no map of zones. Record with kmem record.".to_owned(),
+        ),
+        (asks(Key::Cache) && !recording.holds.slab, "Only slab objects have a cache. Record with --slab.".to_owned()),
+        (
+            (asks(Key::Kind) || !filter.kinds.is_empty())
+                && recording.holds.pages
+                && !(recording.holds.stacks && has_names),
+            format!(
+                "Without stacks and symbols, kinds are guessed from the flags. {}",
+                if recording.holds.stacks { "Pass --kallsyms." } else { STACKS_HINT }
+            ),
+        ),
+        (
+            !has_names && (!filter.focus.is_empty() || !filter.ignore.is_empty()),
+            "There are no symbols for --focus or --ignore to match. Pass --kallsyms.".to_owned(),
+        ),
+        (
+            filter.is_set() && Layer::ALL.iter().all(|&layer| analysis.totals(layer).summary()[0].1.count == 0),
+            "No allocation passes the filters.".to_owned(),
+        ),
+    ];
+    trust.warnings.extend(gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text));
 }

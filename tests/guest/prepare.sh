@@ -5,6 +5,7 @@ set -euo pipefail
 
 series=$1
 dir=$2
+source=$(cd "$(dirname "$0")" && pwd)
 case $series in
 6.1) flavour=amd64 ;;
 *) flavour=$series-amd64 ;;
@@ -40,4 +41,16 @@ if [ ! -e unpacked ]; then
     sed -i "s|/usr/src|$PWD/tree/usr/src|" "tree/usr/src/$headers/Makefile"
     ln -sfn "tree/usr/src/$headers" headers
     touch unpacked
+fi
+
+# The test module, under two names, so that one can take over the other's addresses.
+if ! cmp -s "$source/probe.c" built/probe.c || [ ! -e modules/probe.ko ]; then
+    rm -rf built
+    mkdir built
+    cp "$source/probe.c" built
+    sed 's/probe_/other_/g' built/probe.c >built/other.c
+    echo 'obj-m := probe.o other.o' >built/Kbuild
+    make -s -C headers M="$PWD/built" CONFIG_DEBUG_INFO_BTF_MODULES= modules >build.log 2>&1 || { cat build.log >&2; exit 1; }
+    strip --strip-debug built/probe.ko built/other.ko
+    cp built/probe.ko built/other.ko modules
 fi

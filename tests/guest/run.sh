@@ -29,6 +29,8 @@ install_program "$(command -v busybox)" busybox
 install_program "$kmem" kmem
 cc -O2 -static -pthread -o "$root/bin/workload" "$here/workload.c"
 cp -r "$kernel/modules" "$root/modules"
+cc -O2 -shared -fPIC -o "$root/old-kernel.so" "$here/old-kernel.c"
+install_program "$(command -v setpriv)" as-user
 cp "$here/init.sh" "$root/init"
 cp "$script" "$root/script"
 (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/root.cpio"

@@ -82,6 +82,19 @@ static void split(void)
 	check(!madvise(huge, HUGE_BYTES / 4, MADV_DONTNEED), "MADV_DONTNEED");
 }
 
+/* Takes a page of its own and a page of `path` in turn, so that each gets every other frame. */
+static void alternate(const char *path, long pages)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+	char *memory = map(pages * page_size);
+
+	madvise(memory, pages * page_size, MADV_NOHUGEPAGE);
+	for (long page = 0; page < pages; page++) {
+		memory[page * page_size] = 1;
+		check(write(fd, memory, page_size) == page_size, path);
+	}
+}
+
 /* Short-lived processes. */
 static void tasks(long count)
 {
@@ -104,6 +117,8 @@ int main(int argc, char **argv)
 		fault(atol(argv[2]), atol(argv[3]));
 	} else if (!strcmp(load, "fill") && argc == 4) {
 		fill(argv[2], atol(argv[3]));
+	} else if (!strcmp(load, "alternate") && argc == 4) {
+		alternate(argv[2], atol(argv[3]));
 	} else if (!strcmp(load, "split")) {
 		split();
 	} else if (!strcmp(load, "tasks") && argc == 3) {
@@ -112,7 +127,7 @@ int main(int argc, char **argv)
 		check(!prctl(PR_SET_NAME, argv[2]), "PR_SET_NAME");
 		fault_once(500);
 	} else {
-		fputs("usage: workload fault PAGES STEP | fill FILE PAGES | split | tasks COUNT | named NAME\n", stderr);
+		fputs("usage: workload fault PAGES STEP | fill|alternate FILE PAGES | split | tasks COUNT | named NAME\n", stderr);
 		return 2;
 	}
 	return 0;

@@ -135,6 +135,16 @@ fn losses_and_missing_formats_are_reported() {
     assert_eq!(json("stat", corpus.join("6.1-x86_64/lost.perf.data.zst"))["lost_events"], 807);
     assert_eq!(json("stat", corpus.join("6.12-x86_64/dropped.trace.dat.zst"))["lost_events"], 540);
     assert_eq!(json("stat", corpus.join("6.12-x86_64/page.perf.data.zst"))["lost_events"], 0);
+    for (name, cut) in [("6.1-x86_64/v7-none-slab.trace.dat.zst", 60_000), ("6.12-x86_64/v7-zstd.trace.dat.zst", 6_000)]
+    {
+        let report =
+            shell(corpus, &format!("zstd -dc {name} | head -c -{cut} | kmem info -i - --format json")).ok().json();
+        let all = number(&json("info", corpus.join(name))["info"]["events"]);
+        assert!(
+            report["complete"] == false && (all * 2 / 3..all).contains(&number(&report["info"]["events"])),
+            "{name}: {report}"
+        );
+    }
 }
 
 #[test]
@@ -157,6 +167,11 @@ fn symbols_from_elsewhere_never_give_a_wrong_name() {
     assert!(right.len() > 10 && named(&other_boot) == right && warns(&other_boot, "another boot"));
     let other_kernel = with("6.1-x86_64");
     assert!(named(&other_kernel).is_empty() && warns(&other_kernel, "another kernel"));
+    let slab = json(
+        &format!("stat --by caller --kallsyms {}", corpus.join("5.10-x86_64/kallsyms.zst").display()),
+        corpus.join("6.1-x86_64/slab-page.perf.data.zst"),
+    );
+    assert_eq!(sum(&slab["slab"]["groups"], "count", |row| !row["caller"].as_str().unwrap().starts_with("0x")), 0);
     assert!(warns(&json("stat --caller", &found[0]), "no symbols"));
 }
 

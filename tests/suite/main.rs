@@ -1,9 +1,13 @@
 //! Tests of the `kmem` program, as its users run it.
 
 mod basics;
+mod control;
 mod foreign;
+mod long_runs;
 mod machines;
+mod module;
 mod needs;
+mod odd_machines;
 mod peer;
 mod recorder;
 mod reports;

@@ -19,7 +19,8 @@ fn saving_and_mailing_change_nothing() {
             Some((before, (pfn, after))) => format!("{before}pfn={} {after}", u64::from_str_radix(pfn, 16).unwrap()),
             None => line.to_owned(),
         };
-    let variants: [Vec<u8>; 13] = [
+    let variants: [Vec<u8>; 14] = [
+        each_line(&|line| line.replace(": mm_page", ": (+284) mm_page")),
         text.replace('\n', "\r\n").into(),
         text.replace('\n', "\r").into(),
         format!("\u{feff}Subject: kmalloc: is 12:30: a leak?\n\nHi,\n{text}\n-- \nMe").into(),

@@ -5,6 +5,7 @@ mod frames;
 #[cfg(test)]
 mod tests;
 
+use super::groups::UNSELECTED;
 use super::{Allocation, Amount, Fate, Free, GroupId, Observer, Release, Totals};
 use crate::model::{Catalog, Event, Kind, Layer, Machine};
 use frames::{Frames, Owner, Taken};
@@ -25,6 +26,8 @@ struct Object {
 pub struct Ledger {
     scale: Scale,
     page_pointers: bool,
+    /// Some allocations are not selected, so a frame without an owner may be one of theirs.
+    filtered: bool,
     frames: Frames,
     /// By layer. Pages are objects only on kernels whose events have no frame numbers.
     objects: [HashMap<u64, Object>; 2],
@@ -80,10 +83,11 @@ impl Scale {
 }
 
 impl Ledger {
-    pub fn new(machine: &Machine) -> Ledger {
+    pub fn new(machine: &Machine, filtered: bool) -> Ledger {
         Ledger {
             scale: Scale { page_size: machine.page_size, sample_shift: machine.sample_shift },
             page_pointers: machine.page_pointers,
+            filtered,
             frames: Frames::new(),
             objects: Default::default(),
             totals: Default::default(),
@@ -110,6 +114,7 @@ impl Ledger {
         let totals = &mut self.totals[layer as usize];
         let amount = Amount { count: scale.weight(0), bytes: scale.bytes(1), requested: 0 };
         match (is_alloc, slot.take()) {
+            (true, None) if group == UNSELECTED => {}
             (true, None) => {
                 slot.give(admit(totals, event, Allocation { layer, group, amount, sets_peak: false }, observer))
             }
@@ -144,6 +149,13 @@ impl Ledger {
         if event.shape.kind.is_free() {
             return self.free_object(event, bytes, observer);
         }
+        if group == UNSELECTED {
+            // It still shows that whoever had the pointer before has let go of it.
+            if matches!(event.shape.kind, Kind::PageAlloc | Kind::SlabAlloc) {
+                self.release_object(event, true, observer);
+            }
+            return;
+        }
         let requested = catalog.sites[event.shape.site as usize].requested_bytes.into();
         let request = Allocation { layer, group, amount: Amount { count: 1, bytes, requested }, sets_peak: false };
         match event.shape.kind {
@@ -171,6 +183,9 @@ impl Ledger {
 
     fn allocate_frames(&mut self, event: &Event, group: GroupId, observer: &mut impl Observer) {
         self.release_frames(event, true, observer);
+        if group == UNSELECTED {
+            return;
+        }
         let (first, count) = self.scale.span(event);
         let amount =
             Amount { count: self.scale.weight(event.shape.order), bytes: self.scale.bytes(count), requested: 0 };
@@ -187,8 +202,8 @@ impl Ledger {
     }
 
     fn count_free(&mut self, event: &Event, mut free: Free, observer: &mut impl Observer) {
-        // Only what was allocated outside a pause is the recording's business during one.
-        if matches!(event.shape.kind, Kind::PausedPageFree | Kind::PausedSlabFree) {
+        // During a pause, or under a filter, a free counts only for the allocations that it ends.
+        if self.filtered || matches!(event.shape.kind, Kind::PausedPageFree | Kind::PausedSlabFree) {
             if !free.matched {
                 return;
             }

@@ -106,7 +106,7 @@ impl Decoder {
                 let shape = funnel.shape(
                     &self.tracepoints,
                     &payload,
-                    RawStack { bytes: raw.stack, width: 8, endian: self.endian },
+                    RawStack { bytes: raw.stack, ip: raw.ip, width: 8, endian: self.endian },
                 )?;
                 funnel.push(sample_of(&raw, &payload, shape, cpu));
                 Ok(())

@@ -13,6 +13,9 @@ pub fn parse<'a>(
     fields: &'a str,
     by_pointer: bool,
 ) -> Result<Option<Payload<'a>>, String> {
+    if fields.contains("=3D") {
+        return Err("it is still encoded for mail, as quoted-printable".to_owned());
+    }
     let text = |name: &str| field(fields, name).ok_or_else(|| format!("it has no {name}"));
     let checked = |name: &str, parse: fn(&str) -> Option<u64>| {
         text(name).and_then(|value| {

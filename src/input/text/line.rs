@@ -58,8 +58,10 @@ impl<'a> Head<'a> {
 
     fn around(before: &'a str, after: &'a str) -> Head<'a> {
         let mut head = Head::default();
-        // perf may print the period between the time and the event.
-        if let Some((at, word)) = words(after).find(|(_, word)| word.parse::<u64>().is_err()) {
+        // Between the time and the event, perf may print the period, and trace-cmd a difference.
+        if let Some((at, word)) =
+            words(after).find(|(_, word)| !word.bytes().all(|byte| byte.is_ascii_digit() || b"(+)".contains(&byte)))
+        {
             head.fields = &after[at..];
             if let Some(name) = word.strip_suffix(':') {
                 (head.event, head.fields) = (name, after[at + word.len()..].trim_start());

@@ -49,6 +49,13 @@ pub fn open(bytes: Bytes, input: &Input) -> Result<Box<dyn Source>> {
         ..Machine::default()
     };
     text.parser.by_pointer = page_pointers;
+    let mut latest = HashMap::new();
+    let backwards =
+        text.parser.waiting.iter().filter(|event| latest.insert(event.cpu, event.time) > Some(event.time)).count();
+    if backwards > 10 + text.parser.waiting.len() / 10 {
+        text.parser.clamped_time = Some(0);
+        funnel.notes.push(Note::warning("The times keep going backwards, as with perf script --deltatime, so events are paired in the order of their lines, and times are not real."));
+    }
     Foreign::boxed(machine, text, funnel)
 }
 
@@ -100,6 +107,8 @@ struct Parser {
     cpus: Option<u32>,
     has_header: bool,
     by_pointer: bool,
+    /// Set if the times are not a clock's: the highest so far, which keeps the lines in order.
+    clamped_time: Option<u64>,
     /// Said once there is a page event.
     page_notes: Vec<Note>,
     /// What markers in the text report, and what its header does.
@@ -131,7 +140,9 @@ impl Parser {
         if line.is_empty() || self.continues(line) {
             return;
         }
-        self.open = Open::Nothing;
+        if let Open::Event(_) = self.open {
+            self.open = Open::Nothing;
+        }
         match Head::parse(line) {
             Some(head)
                 if !head.fields.starts_with("PERF_RECORD_") && !(line.starts_with('#') && head.comm.is_none()) =>
@@ -144,6 +155,11 @@ impl Parser {
 
     /// Takes the line if it belongs to the event before it.
     fn continues(&mut self, line: &str) -> bool {
+        // A log's own prefix may stand in front of a frame.
+        let line = line
+            .find("=> ")
+            .filter(|_| matches!(self.open, Open::Stack(_)) && !line.contains(" [0"))
+            .map_or(line, |at| &line[at..]);
         let (serial, frame) = match self.open {
             Open::Stack(serial) if line.starts_with("=>") => (serial, true),
             Open::Event(_) | Open::Nothing | Open::Stack(_) if line.contains(": ") && Head::parse(line).is_some() => {
@@ -151,6 +167,7 @@ impl Parser {
             }
             Open::Event(serial) => match Location::of_perf(line) {
                 Some((_, true)) => (serial, true),
+                None if line.starts_with('(') && line.ends_with(')') => return true,
                 Some((_, false)) => return true,
                 None if line
                     .split_whitespace()
@@ -172,6 +189,7 @@ impl Parser {
     }
 
     fn head(&mut self, head: &Head, line_number: u64, funnel: &mut Funnel) {
+        self.open = Open::Nothing;
         let stackless = self.stackless.entry(head.cpu.min(limits::CPUS)).or_default();
         if head.event == "kernel_stack" || head.fields.starts_with("<stack trace") {
             let owner = stackless.pop().filter(|(tid, _)| *tid == head.tid).and_then(|(_, serial)| serial);
@@ -187,7 +205,11 @@ impl Parser {
         stackless.push((head.tid, kind.map(|_| serial)));
         self.time = head.time.unwrap_or(self.time);
         let Some(kind) = kind else {
-            let name = if head.event.is_empty() { "function calls" } else { head.event };
+            let name = if head.event.is_empty() {
+                "lines without an event's name (function calls, or perf script -F without `event`)"
+            } else {
+                head.event
+            };
             if head.comm.is_some() && funnel.others.len() < OTHER_EVENT_NAMES && !funnel.others.contains(name) {
                 funnel.others.insert(name.to_owned());
             }
@@ -229,8 +251,12 @@ impl Parser {
     /// Sends events on, in the order of their lines, until only `keep` wait.
     fn pass_on(&mut self, keep: usize, funnel: &mut Funnel) {
         while self.waiting.len() > keep
-            && let Some(event) = self.waiting.pop_front()
+            && let Some(mut event) = self.waiting.pop_front()
         {
+            if let Some(time) = &mut self.clamped_time {
+                *time = event.time.max(*time);
+                event.time = *time;
+            }
             if let Err(error) = self.send(&event, funnel) {
                 funnel.skip(error.within(format_args!("line {}", event.line_number)));
             }
@@ -259,12 +285,16 @@ impl Parser {
             if event.kind == Kind::PageAlloc {
                 resolver.vouch(stack.iter().map(|location| location.address).filter(|&address| address != 0));
             }
+            // perf may print a call site as an address, and name it in the stack.
+            let call_site = call_site
+                .as_ref()
+                .map(|at| stack.iter().find(|frame| at.symbol.is_none() && frame.address == at.address).unwrap_or(at));
             let mut frame = |at: &Location| -> Frame {
                 let found = resolver.find(at.address);
                 let agrees = at.symbol.is_none() || at.symbol == found.0;
                 builder.frame(at.address, (at.symbol.or(found.0), at.module.as_deref().or(found.1.filter(|_| agrees))))
             };
-            let (frames, call_site) = (stack.iter().map(&mut frame).collect(), call_site.as_ref().map(frame));
+            let (frames, call_site) = (stack.iter().map(&mut frame).collect(), call_site.map(frame));
             builder.define(&payload, (gfp, None), frames, call_site)
         })?;
         if event.kind.layer() == Layer::Page {

@@ -3,7 +3,7 @@
 use crate::error::{Context, Error, Result};
 use crate::input::bytes::Slice;
 use crate::input::funnel::checked_cpu;
-use crate::input::tracing_data::{Fields, TracingData, damaged};
+use crate::input::tracing_data::{Fields, MAGIC, TracingData, damaged};
 use crate::kernel::bytes::Endian;
 use crate::kernel::symbols::SymbolTable;
 use crate::limits;
@@ -86,6 +86,8 @@ pub struct Header {
     pub time_offset: i64,
     /// A multiplier and a shift, from the time stamp counter to nanoseconds.
     pub time_scale: Option<(u64, u32)>,
+    /// The index of the CPUs' data was missing.
+    pub salvaged: bool,
     compression: Compression,
     instances: usize,
     unpacked: u64,
@@ -176,7 +178,8 @@ impl Header {
     }
 
     fn read_version_7(&mut self, file: &Slice, fields: &mut Fields<impl Read>) -> Result<()> {
-        self.compression = match fields.name()?.as_str() {
+        let name = fields.name()?;
+        self.compression = match name.as_str() {
             "none" => Compression::None,
             "zstd" => Compression::Zstd,
             "zlib" => Compression::Zlib,
@@ -185,16 +188,16 @@ impl Header {
                     .hint("Try trace-cmd convert --compression zstd."));
             }
         };
-        let (_version, mut next, endian) = (fields.name()?, fields.number(8)?, fields.endian);
+        let (version, mut next, endian) = (fields.name()?, fields.number(8)?, fields.endian);
+        // The signature, the version, three small fields, the compression's name and version, and an offset.
+        let first_section = (MAGIC.len() + 2 + 6 + name.len() + version.len() + 2 + 8) as u64;
         let mut visited = HashSet::new();
         while next != 0 {
             if !visited.insert(next) {
                 return Err(damaged("its option sections form a loop"));
             }
             let section = match self.section(file, std::mem::take(&mut next), endian) {
-                Err(_) if self.places.is_empty() && !self.tracing.formats.is_empty() => {
-                    return Err(damaged("the index of its events, which is written last, is missing"));
-                }
+                Err(_) if !self.tracing.formats.is_empty() => return self.salvage(file, first_section, endian),
                 section => section?,
             };
             let mut options = Fields::new(&section[..], endian);
@@ -210,6 +213,40 @@ impl Header {
                     _ => self.describe(id, &body, endian),
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// The index comes last, so a cut file has lost it. The first buffer's section can still be
+    /// found by walking, and each CPU's data starts on a page of its own.
+    fn salvage(&mut self, file: &Slice, mut offset: u64, endian: Endian) -> Result<()> {
+        let (page_size, at) = (self.tracing.page_size, |offset| Fields::new(file.part(offset, u64::MAX), endian));
+        self.salvaged = true;
+        let (compression, end) = loop {
+            let (is_buffer, (compression, size)) =
+                (at(offset).number(2)? == option::BUFFER, self.enter(&mut at(offset))?);
+            let end = (offset + 16).saturating_add(size);
+            if is_buffer {
+                break (compression, if size == 0 { file.end } else { end.min(file.end) });
+            }
+            offset = end;
+        };
+        let (mut page, mut latest) = ((offset + 16).next_multiple_of(page_size), u64::MAX);
+        let is_indexed = !self.places.is_empty();
+        while page + 8 < end && !is_indexed {
+            let (mut fields, start) = (at(page), page);
+            // Plain pages start with their time, which falls back where the next CPU begins.
+            let time = if compression == Compression::None { fields.number(8)? } else { 0 };
+            if time < latest || compression != Compression::None {
+                let cpu = checked_cpu(self.places.len() as u64)?;
+                self.places.push(Place { instance: 0, cpu, offset: start, size: 0, page_size, compression });
+            }
+            for _ in 0..if compression == Compression::None { 0 } else { fields.number(4)? } {
+                let Ok(packed) = fields.number(4) else { break };
+                fields = at(fields.reader.position + 4 + packed);
+            }
+            (page, latest) = (fields.reader.position.next_multiple_of(page_size), time);
+            self.places.last_mut().into_iter().for_each(|place| place.size += page - start);
         }
         Ok(())
     }

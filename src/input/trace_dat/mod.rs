@@ -62,7 +62,7 @@ pub fn open(bytes: Bytes, input: &Input) -> Result<Box<dyn Source>> {
         time_scale: header.time_scale.unwrap_or((1, 0)),
         lost: 0,
         lost_uncounted: false,
-        damaged: false,
+        damaged: header.salvaged,
         has_repeats: false,
     };
     let streams: Vec<CpuStream> = header
@@ -180,7 +180,7 @@ impl Decoder {
                 match funnel.shape(
                     &self.tracepoints,
                     &payload,
-                    RawStack { bytes: stack, width: self.long_bytes, endian: self.endian },
+                    RawStack { bytes: stack, ip: 0, width: self.long_bytes, endian: self.endian },
                 ) {
                     Ok(shape) => funnel.push(Sample {
                         time: *time,

@@ -1,0 +1,103 @@
+//! From what the user asked for to the events and rings to open.
+
+use super::cpu::{Setup, Wanted};
+use super::tracefs::Tracefs;
+use super::{gates, host};
+use crate::error::{Error, Result};
+use crate::kernel::bytes::Endian;
+use crate::kernel::format::Format;
+use crate::kernel::tracepoints::{TRACEPOINTS, Tracepoints, ZERO_SIZE_POINTER};
+use crate::model::{Kind, Layer, Machine};
+use crate::sys::system;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RingSize {
+    Pages(u64),
+    Bytes(u64),
+}
+
+/// What to trace.
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub layers: Vec<Layer>,
+    /// By layer.
+    pub stacks: [bool; 2],
+    pub max_stack: Option<u16>,
+    pub ring: Option<RingSize>,
+    /// Follow one frame in two to this power.
+    pub sample_shift: u8,
+    /// The recording process is the workload too.
+    pub records_itself: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options {
+            layers: vec![Layer::Page],
+            stacks: [true, false],
+            max_stack: None,
+            ring: None,
+            sample_shift: 0,
+            records_itself: false,
+        }
+    }
+}
+
+/// Also tells `machine` what it will hold.
+pub fn choose(options: &Options, tracefs: &Tracefs, machine: &mut Machine) -> Result<(Setup, Tracepoints)> {
+    let (mut formats, mut wanted) = (Vec::new(), Vec::new());
+    for (name, kind) in TRACEPOINTS.into_iter().filter(|(_, kind)| options.layers.contains(&kind.layer())) {
+        let Some(text) = tracefs.format("kmem", name)? else {
+            if kind == Kind::Fallback || name.ends_with("_node") {
+                continue;
+            }
+            return Err(gates::no_tracepoint(name));
+        };
+        let filter = match kind {
+            Kind::PageAlloc | Kind::PageFree if options.sample_shift > 0 => Some(sampling_filter(options.sample_shift)),
+            // Half of all calls to kfree free nothing.
+            _ if name == "kfree" => Some(format!("ptr > {ZERO_SIZE_POINTER}")),
+            _ => None,
+        };
+        let stack = options.stacks[kind.layer() as usize] && !kind.is_free();
+        wanted.push(Wanted { name, id: Format::parse(&text).id, is_free: kind.is_free(), stack, filter });
+        machine.holds.include(kind, stack);
+        formats.push(text);
+    }
+    let tracepoints = Tracepoints::new(formats.iter().map(String::as_str), Endian::NATIVE, machine)?;
+    if machine.page_pointers && options.sample_shift > 0 {
+        return Err(
+            Error::new("this kernel's events have no frame numbers to sample by").hint("Record without --sample.")
+        );
+    }
+    machine.sample_shift = options.sample_shift;
+    machine.pageblock_order = machine.pageblock_order.or_else(host::pageblock_order);
+    let ring_bytes = ring_bytes(options.ring, machine.cpus.unwrap_or(1));
+    Ok((Setup { wanted, ring_bytes, max_stack: options.max_stack.unwrap_or(0), cgroups: true }, tracepoints))
+}
+
+/// Follows the frames whose low `shift` bits equal their next `shift` bits: one in each aligned
+/// run, at a place that moves from run to run, so that callers who take turns are treated alike.
+/// An event passes if its block holds such a frame. The kernel's filters have no arithmetic.
+fn sampling_filter(shift: u8) -> String {
+    let clause = |bit: u8| {
+        let (low, high) = (1u64 << bit, 1u64 << (bit + shift));
+        format!("((pfn & {low} && pfn & {high}) || (!(pfn & {low}) && !(pfn & {high})) || order > {bit})")
+    };
+    (0..shift).map(clause).collect::<Vec<_>>().join(" && ")
+}
+
+/// By default a ring holds about a tenth of a second of a CPU that does nothing but fault pages in,
+/// but all rings together stay within 1 GiB and 1/32 of the machine's memory.
+fn ring_bytes(asked: Option<RingSize>, cpus: u32) -> usize {
+    let page = system::page_size() as u64;
+    let bytes = match asked {
+        Some(RingSize::Pages(pages)) => pages.saturating_mul(page),
+        Some(RingSize::Bytes(bytes)) => bytes,
+        None => {
+            let budget = (host::memory_bytes().unwrap_or(u64::MAX) / 32).min(1 << 30) / u64::from(cpus.max(1));
+            1 << budget.clamp(128 << 10, 16 << 20).ilog2()
+        }
+    };
+    bytes.clamp(page, 1 << 30).next_power_of_two() as usize
+}

@@ -1,0 +1,71 @@
+//! Reads `/proc/kallsyms`: all of it once, and its modules again whenever one is loaded.
+
+use super::spawn;
+use crate::error::Result;
+use crate::kernel::symbols::{Line, SymbolTable, read_lines};
+use hashbrown::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::sync::mpsc::{self, Receiver};
+
+const PATH: &str = "/proc/kallsyms";
+/// Keeps a prepared reader clear of the end of the kernel's own symbols, where the kernel would
+/// note for good how many modules there are.
+const MARGIN_BYTES: u64 = 8192;
+
+pub type ModuleTables = HashMap<String, SymbolTable>;
+
+#[derive(Default)]
+pub struct Kallsyms {
+    pub kernel: SymbolTable,
+    pub modules: ModuleTables,
+    /// How much of the file the kernel's own symbols take.
+    pub kernel_bytes: u64,
+}
+
+impl Kallsyms {
+    /// Empty if the file cannot be read.
+    pub fn read() -> Kallsyms {
+        File::open(PATH).and_then(Kallsyms::parse).unwrap_or_default()
+    }
+
+    fn parse(file: File) -> io::Result<Kallsyms> {
+        let mut all = Kallsyms::default();
+        read_lines(BufReader::new(file), |line: Line| match line.symbol.module {
+            None => {
+                all.kernel_bytes += line.length as u64;
+                all.kernel.push(line);
+            }
+            // This code comes and goes unannounced, so its names could go stale.
+            Some(module) if module == "bpf" || module.starts_with("__builtin") => {}
+            Some(module) => all.modules.entry_ref(module).or_default().push(line),
+        })?;
+        all.modules.values_mut().for_each(|table| *table = std::mem::take(table).sorted());
+        Ok(Kallsyms { kernel: all.kernel.sorted(), ..all })
+    }
+}
+
+/// The modules come last in the file, after tens of milliseconds of the kernel's own symbols. A
+/// module's `__init` code may be gone by then, so readers wait, already wound forward.
+pub struct ModuleReader {
+    first: Option<File>,
+    prepared: Receiver<File>,
+}
+
+impl ModuleReader {
+    pub fn start(kernel_bytes: u64) -> Result<ModuleReader> {
+        let prepare = move || {
+            let mut skipped = File::open(PATH).ok()?.take(kernel_bytes.saturating_sub(MARGIN_BYTES));
+            io::copy(&mut skipped, &mut io::sink()).ok().map(|_| skipped.into_inner())
+        };
+        let (ready, prepared) = mpsc::sync_channel(0);
+        let first = prepare();
+        spawn(move || while prepare().is_some_and(|file| ready.send(file).is_ok()) {})?;
+        Ok(ModuleReader { first, prepared })
+    }
+
+    pub fn read(&mut self) -> ModuleTables {
+        let file = self.first.take().or_else(|| self.prepared.recv().ok());
+        file.and_then(|file| Kallsyms::parse(file).ok()).unwrap_or_default().modules
+    }
+}

@@ -1,0 +1,135 @@
+//! The options with which every analysing command selects allocations.
+
+use crate::analysis::{Query, Window};
+use crate::key::{Filter, MemoryKind, StackStyle};
+use crate::model::{Layer, MigrateType};
+use crate::units;
+use regex_lite::Regex;
+use std::ops::RangeInclusive;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Selection")]
+pub struct QueryArguments {
+    /// Drop the events outside this window before pairing
+    ///
+    /// Each end is seconds on the trace's clock, an offset from the start such as +1.5 or +200ms,
+    /// the name of a mark, or empty. All other filters select allocations after pairing.
+    #[arg(long, value_name = "START,END")]
+    time: Option<Window>,
+
+    /// Only what these processes or threads allocated
+    #[arg(long, value_name = "PID,...", value_delimiter = ',')]
+    pid: Vec<u32>,
+
+    /// Only what tasks with these names allocated
+    #[arg(long, value_name = "NAME,...")]
+    comm: Vec<String>,
+
+    /// Only what the recorded command and its descendants allocated
+    #[arg(long)]
+    workload: bool,
+
+    /// Only what tasks in these cgroups, or below them, allocated
+    #[arg(long, value_name = "PATH,...")]
+    cgroup: Vec<String>,
+
+    /// Only what is charged to these modules
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    module: Vec<String>,
+
+    /// Only these orders, such as 0, 1-3 or 4-
+    #[arg(long, value_name = "ORDER,...", value_delimiter = ',', value_parser = parse_orders)]
+    order: Vec<RangeInclusive<u8>>,
+
+    /// Only these migrate types: unmovable, movable, reclaimable, reserved, cma_isolated
+    #[arg(long, value_name = "TYPE,...", value_delimiter = ',', value_parser = parse_migrate_type)]
+    migratetype: Vec<MigrateType>,
+
+    /// Only requests with these flags, such as GFP_ATOMIC, or '__GFP_ZERO|__GFP_COMP' for both
+    #[arg(long, value_name = "FLAGS,...", value_delimiter = ',', value_parser = parse_flags)]
+    gfp: Vec<String>,
+
+    /// Only these kinds of memory
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
+    kind: Vec<MemoryKind>,
+
+    /// Only stacks with a function that matches
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    focus: Vec<Regex>,
+
+    /// No stack with a function that matches
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    ignore: Vec<Regex>,
+
+    /// Only allocations that lived at least this long, such as 10 (seconds) or 500ms
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    older_than: Option<u64>,
+
+    /// Keep the allocator's frames on top of stacks, and the entry frames at the bottom
+    #[arg(long, help_heading = "Stacks")]
+    full_stacks: bool,
+
+    /// Show addresses instead of function names
+    #[arg(long, help_heading = "Stacks")]
+    raw_ip: bool,
+}
+
+fn parse_orders(text: &str) -> Result<RangeInclusive<u8>, &'static str> {
+    let (low, high) = text.split_once('-').or(text.strip_suffix('+').map(|low| (low, ""))).unwrap_or((text, text));
+    let range = low
+        .parse()
+        .ok()
+        .zip(if high.is_empty() { Some(u8::MAX) } else { high.parse().ok() })
+        .map(|(low, high)| low..=high);
+    range.filter(|range| !range.is_empty()).ok_or("expected an order, or a range such as 1-3 or 4-")
+}
+
+fn parse_migrate_type(text: &str) -> Result<MigrateType, &'static str> {
+    let found = MigrateType::ALL.into_iter().find(|migrate| migrate.name().eq_ignore_ascii_case(text));
+    found.ok_or("expected unmovable, movable, reclaimable, reserved or cma_isolated")
+}
+
+fn parse_flags(text: &str) -> Result<String, &'static str> {
+    let flags = text.to_ascii_uppercase().replace(' ', "");
+    let is_flag = |flag: &str| flag.trim_start_matches('_').starts_with("GFP_");
+    if flags.split('|').all(is_flag) {
+        Ok(flags)
+    } else {
+        Err("expected flags as the kernel names them, such as GFP_ATOMIC or __GFP_ZERO")
+    }
+}
+
+/// Names may have commas in them, so a list also stands for itself.
+fn whole_and_parts(lists: &[String]) -> Vec<String> {
+    lists
+        .iter()
+        .flat_map(|list| list.split(',').chain([list.as_str()]))
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+impl QueryArguments {
+    pub fn query(&self, layers: Vec<Layer>) -> Query {
+        let filter = Filter {
+            pids: self.pid.clone(),
+            comms: whole_and_parts(&self.comm),
+            workload: self.workload,
+            cgroups: whole_and_parts(&self.cgroup),
+            modules: self.module.iter().map(|name| name.trim_end_matches(".ko").replace('-', "_")).collect(),
+            orders: self.order.clone(),
+            migrate_types: self.migratetype.clone(),
+            gfp: self.gfp.clone(),
+            kinds: self.kind.clone(),
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            older_than: self.older_than,
+        };
+        Query {
+            layers,
+            filter,
+            window: self.time.clone().unwrap_or_default(),
+            style: StackStyle { full: self.full_stacks, raw_ip: self.raw_ip },
+        }
+    }
+}
