@@ -7,7 +7,7 @@ use crate::input::Input;
 use crate::key::{Filter, Key};
 use crate::render::{self, Format, Screen};
 use crate::report::Report;
-use crate::view::groups::{Grouping, TableRequest};
+use crate::view::groups::TableRequest;
 use crate::view::stat::{self, Request};
 use std::fmt;
 
@@ -36,11 +36,7 @@ impl Region {
         let request = Request {
             query: Query { filter: Filter { workload: true, ..Filter::default() }, ..Query::default() },
             moment: Moment::Live,
-            tables: vec![TableRequest {
-                grouping: Grouping::Keys(vec![Key::Caller]),
-                sort: Default::default(),
-                limit: None,
-            }],
+            tables: vec![TableRequest::by(&[Key::Caller])],
             ..Request::default()
         };
         stat::report(&mut Input::from_file(recording.name, recording.file, Default::default()), &request)

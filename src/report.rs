@@ -9,13 +9,26 @@ pub enum Value {
     Null,
     Bool(bool),
     Int(u64),
+    Signed(i64),
     Text(Name),
     List(Arc<[Name]>),
+    /// For people, a sparkline.
+    Numbers(Arc<[u64]>),
 }
 
 impl Value {
     pub fn as_int(&self) -> u64 {
         if let Value::Int(number) = self { *number } else { 0 }
+    }
+
+    /// At most `points` of the `series`, evenly spread, with its last.
+    pub fn thinned(series: &[u64], points: usize) -> Value {
+        let points = points.min(series.len());
+        Value::Numbers((1..=points).map(|point| series[point * series.len() / points - 1]).collect())
+    }
+
+    pub fn as_list(&self) -> &[Name] {
+        if let Value::List(names) = self { names } else { &[] }
     }
 
     pub fn as_text(&self) -> &str {
@@ -50,8 +63,16 @@ pub enum Unit {
     Stack,
     Count,
     Bytes,
+    /// A frame number or pointer, in hexadecimal.
+    Address,
+    /// Bytes a second.
+    Rate,
+    /// Text that gets a line of its own on a card.
+    Sentence,
     /// Thousandths of a percent.
     Share,
+    /// A share, drawn.
+    Bar,
     /// Nanoseconds.
     Duration,
     /// Nanoseconds on the trace's clock.
@@ -109,6 +130,12 @@ impl Table {
         Table { columns, rows: vec![row], omitted: 0 }
     }
 
+    pub fn limited(mut self, rows: usize) -> Table {
+        self.omitted += self.rows.len().saturating_sub(rows);
+        self.rows.truncate(rows);
+        self
+    }
+
     /// The value in `row` under `key`, or null if there is no such column.
     pub fn cell<'a>(&self, row: &'a [Value], key: &str) -> &'a Value {
         self.columns.iter().position(|column| column.key == key).map_or(&Value::Null, |at| &row[at])
@@ -125,6 +152,10 @@ impl Table {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     Plain,
+    /// A few lines for each row, where a row has too much for one.
+    Cards,
+    /// Only the title, as a paragraph.
+    Prose,
     /// One row, shown as a line for each column. In JSON, members of the object at its path.
     Facts,
     /// `perf kmem`'s. In JSON, an object with a member for each row.
@@ -153,6 +184,11 @@ pub struct Section {
 impl Section {
     pub fn new(path: &[&'static str], title: impl Into<String>, layout: Layout, table: Table) -> Section {
         Section { path: path.to_vec(), title: title.into(), layout, audience: Audience::All, table }
+    }
+
+    /// The answer in plain words.
+    pub fn prose(text: String) -> Section {
+        Section::new(&["headline"], text, Layout::Prose, Table::default()).only_for(Audience::People)
     }
 
     pub fn only_for(self, audience: Audience) -> Section {
@@ -198,4 +234,11 @@ impl Report {
     pub fn sections_for(&self, audience: Audience) -> impl Iterator<Item = &Section> {
         self.sections.iter().filter(move |section| [Audience::All, audience].contains(&section.audience))
     }
+}
+
+/// Takes the rows of a table that is too long to hold.
+pub trait Sheet {
+    fn row(&mut self, row: &[Value]) -> crate::error::Result<()>;
+
+    fn finish(&mut self, trust: &Trust) -> crate::error::Result<()>;
 }

@@ -27,6 +27,11 @@ pub fn size(bytes: u64) -> String {
     format!("{value:.1} PiB")
 }
 
+/// `+12.3 MiB`.
+pub fn signed_size(bytes: i64) -> String {
+    format!("{}{}", ["-", "", "+"][(bytes.signum() + 1) as usize], size(bytes.unsigned_abs()))
+}
+
 /// `1.5 ms`, `2.0 h`.
 pub fn duration(nanos: u64) -> String {
     let scales = [

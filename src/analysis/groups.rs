@@ -69,11 +69,9 @@ pub struct Groups {
 
 impl Groups {
     pub fn new(keys: &[Key], query: &Query, zones: &[Zone]) -> Groups {
-        let mut distinct: Vec<Key> = Vec::new();
-        keys.iter().for_each(|key| distinct.extend((!distinct.contains(key)).then_some(*key)));
         Groups {
             looks_past_sites: query.filter.looks_at_tasks() || keys.iter().any(|key| key.scope() != Scope::Site),
-            keys: distinct,
+            keys: Key::union(keys, &[]),
             filter: query.filter.clone(),
             layers: query.layers.clone(),
             findings: Findings::default(),

@@ -2,20 +2,25 @@
 //! ledger, while an observer watches.
 
 mod groups;
+mod ids;
 mod ledger;
 mod observer;
 mod rows;
 mod slots;
 mod survey;
 mod tally;
+mod timeline;
 mod totals;
 mod window;
 
 pub use groups::{GroupId, Groups, Numbering};
+pub use ids::Ids;
+pub use ledger::Held;
 pub use observer::{Allocation, Fate, Free, Observer, Release, Scene};
 pub use rows::{Row, Rows};
 pub use slots::Slots;
 pub use tally::{Amount, Moment, Tally};
+pub use timeline::Timeline;
 pub use totals::Totals;
 pub use window::Window;
 
@@ -86,11 +91,18 @@ impl Analysis {
 
     pub fn feed(&mut self, batch: &mut Batch, observer: &mut impl Observer) -> Result<()> {
         self.recording.absorb(batch);
-        let events = self.query.window.cut(&batch.events, &self.recording);
+        let inside = self.query.window.cut(&batch.events, &self.recording);
+        let events = &batch.events[inside.clone()];
         self.groups.assign(&self.recording, &batch.tasks, events, &mut self.assigned);
-        let scene = Scene { recording: &self.recording, groups: &self.groups, tasks: &batch.tasks, span: self.span() };
+        let scene = Scene {
+            recording: &self.recording,
+            groups: &self.groups,
+            tasks: &batch.tasks,
+            events: &batch.events,
+            span: self.span(),
+        };
         observer.before_batch(&scene);
-        self.ledger.pair(events, &self.assigned, &self.recording.catalog, observer);
+        self.ledger.pair(events, inside.start, &self.assigned, &self.recording.catalog, observer);
         observer.after_batch(&scene)
     }
 
@@ -110,6 +122,11 @@ impl Analysis {
     /// When the part of the recording that is analysed starts and ends.
     pub fn span(&self) -> (u64, u64) {
         self.query.window.span(&self.recording)
+    }
+
+    /// Visits all that is live, in no order. A block may come in several parts.
+    pub fn each_live(&self, visit: impl FnMut(Held)) {
+        self.ledger.each_live(visit);
     }
 
     pub fn totals(&self, layer: Layer) -> &Totals {

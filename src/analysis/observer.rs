@@ -9,6 +9,8 @@ pub struct Scene<'a> {
     pub recording: &'a Recording,
     pub groups: &'a Groups,
     pub tasks: &'a [Task],
+    /// All of the batch's, inside the time window or not.
+    pub events: &'a [Event],
     /// The start of what is analysed, and how far it has been read.
     pub span: (u64, u64),
 }
@@ -65,6 +67,10 @@ pub struct Free {
 pub trait Observer {
     /// All groups and sites of the batch exist by now.
     fn before_batch(&mut self, scene: &Scene) {}
+
+    /// The calls that follow are about the event at this place in the scene.
+    #[inline]
+    fn next_event(&mut self, index: usize) {}
 
     /// Returns a stamp for the ledger to keep with the allocation.
     #[inline]

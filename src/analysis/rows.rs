@@ -17,6 +17,7 @@ pub struct Rows {
 }
 
 pub struct Row<'a> {
+    pub number: usize,
     pub values: &'a [Value],
     pub amount: Amount,
     pub tally: &'a Tally,
@@ -35,12 +36,30 @@ impl Rows {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.tallies.len()
+    }
+
+    #[inline(always)]
+    pub fn row_of(&self, group: GroupId) -> usize {
+        self.row_of_group[group as usize] as usize
+    }
+
+    pub fn values(&self, row: usize) -> &[Value] {
+        &self.rows.values[row].1
+    }
+
+    pub fn example(&self, row: usize) -> GroupId {
+        self.examples[row]
+    }
+
     /// The rows that hold something at `moment`: largest first, and ties in the order of their keys.
     pub fn ranked(&self, layer: Layer, moment: Moment) -> Vec<Row<'_>> {
         let row = |index: usize| {
             let (of, values) = &self.rows.values[index];
             let amount = self.tallies[index].at(moment, self.peak_numbers[layer as usize]);
             (*of == layer && amount.count > 0).then(|| Row {
+                number: index,
                 values,
                 amount,
                 tally: &self.tallies[index],

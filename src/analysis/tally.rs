@@ -86,3 +86,10 @@ impl Tally {
         }
     }
 }
+
+impl Moment {
+    /// For titles.
+    pub fn words(self) -> &'static str {
+        ["allocated", "still live at the end", "held at the peak"][self as usize]
+    }
+}

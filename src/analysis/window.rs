@@ -32,6 +32,7 @@ impl FromStr for Window {
         let bound = |text: &str| match (text, parse_decimal(text, SECOND), parse_duration(text.trim_start_matches('+')))
         {
             ("", ..) => Ok(Bound::Open),
+            _ if text.starts_with('@') => Ok(Bound::Mark(text[1..].to_owned())),
             (_, Some(time), _) => Ok(Bound::Clock(time)),
             (_, _, Ok(offset)) => Ok(Bound::Offset(offset)),
             _ if text.starts_with('+') => Err(format!("`{text}` is not an offset such as +1.5 or +200ms")),
@@ -70,10 +71,11 @@ impl Window {
         (start, to.clamp(start, recording.end()))
     }
 
-    pub fn cut<'a>(&self, events: &'a [Event], recording: &Recording) -> &'a [Event] {
+    /// The places of the events that lie in the window.
+    pub fn cut(&self, events: &[Event], recording: &Recording) -> std::ops::Range<usize> {
         let (from, to) = self.bounds(recording);
-        let events = &events[events.partition_point(|event| event.time < from)..];
-        &events[..events.partition_point(|event| event.time <= to)]
+        let start = events.partition_point(|event| event.time < from);
+        start..events.partition_point(|event| event.time <= to).max(start)
     }
 
     /// Once all has been read: says so if the window missed the recording.
@@ -96,9 +98,19 @@ impl Window {
                 .hint(format!("{marks}. --time also takes seconds on the trace's clock, and offsets such as +1.5.")));
             }
         }
+        let is_a_bound = |name: &str| {
+            parse_decimal(name, SECOND).is_some_and(|time| [&self.from, &self.to].contains(&&Bound::Clock(time)))
+        };
+        if let Some((_, name)) = recording.marks.iter().find(|(_, name)| is_a_bound(name)) {
+            recording
+                .warn(format!("--time took {name} as seconds on the clock. For the mark of that name, write @{name}."));
+        }
         if from > to || from > recording.end() || to < recording.start() {
             let (start, end) = (seconds(recording.start()), seconds(recording.end()));
-            recording.warn(format!("--time selects nothing: the recording runs from {start} to {end}. An offset from its start begins with +."));
+            recording.warn(format!(
+                "--time selects nothing: the recording runs from {start} to {end}. It is {} long.",
+                crate::units::duration(recording.end() - recording.start())
+            ));
         }
         Ok(())
     }

@@ -74,8 +74,6 @@ pub struct Control {
     commands: Option<File>,
     acks: Option<File>,
     unfinished: Vec<u8>,
-    /// perf takes whatever a FIFO holds as a command, with or without a newline.
-    is_fifo: bool,
 }
 
 impl Control {
@@ -93,12 +91,14 @@ impl Control {
             }
             Channel::Fifos(commands, acks) => (open_fifo(commands)?, acks.as_ref().map(open_fifo).transpose()?),
         };
-        Ok(Control {
-            commands: Some(commands),
-            acks,
-            unfinished: Vec::new(),
-            is_fifo: matches!(channel, Channel::Fifos(..)),
-        })
+        let allows = |file: &File, wanted| {
+            system::access_mode(file.as_fd()).is_some_and(|mode| mode == wanted || mode == libc::O_RDWR)
+        };
+        if !allows(&commands, libc::O_RDONLY) || acks.as_ref().is_some_and(|acks| !allows(acks, libc::O_WRONLY)) {
+            return Err(Error::new("--control: kmem must be able to read CTL and to write ACK")
+                .hint("Are they the wrong way round?"));
+        }
+        Ok(Control { commands: Some(commands), acks, unfinished: Vec::new() })
     }
 
     pub fn wakeup(&self) -> Option<BorrowedFd<'_>> {
@@ -108,14 +108,15 @@ impl Control {
     /// Call this when `wakeup` is readable.
     pub fn receive(&mut self) -> Vec<Command> {
         let mut buffer = [0; LONGEST_COMMAND];
-        let mut is_whole = self.is_fifo;
+        // perf takes whatever has arrived as a command, with or without a newline.
+        let mut is_whole = true;
         match self.commands.as_mut().map(|commands| commands.read(&mut buffer)) {
             Some(Ok(length @ 1..)) => {
                 self.unfinished.extend_from_slice(&buffer[..length]);
                 is_whole &= length < buffer.len();
             }
             Some(Err(cause)) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-            _ => (self.commands, is_whole) = (None, true),
+            _ => self.commands = None,
         }
         let is_end = |byte: &u8| matches!(byte, b'\n' | 0);
         let ended = self.unfinished.iter().rposition(is_end).map_or(0, |at| at + 1);

@@ -38,6 +38,12 @@ impl Destination {
                 OpenOptions::new().write(true).custom_flags(no_links | libc::O_NOCTTY).open(path).context(doing)?;
             return Ok(Destination { file, name, staged: None });
         }
+        if File::open(path).is_ok_and(|earlier| matches!(earlier.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+        {
+            return Err(
+                Error::new(format!("another kmem is still recording to {name}")).hint("Choose another name with -o.")
+            );
+        }
         if name.ends_with('/') || path.file_name().is_none() {
             return Err(Error::new(format!("{doing}: that names a directory")).hint("Give -o the name of a file."));
         }
@@ -50,6 +56,8 @@ impl Destination {
         let staged = tempfile::Builder::new().prefix(".kmem-").make_in(directory, create).context(doing);
         let (file, temporary) = staged.map_err(|error| error.hint("Choose another place with -o."))?.into_parts();
         give_to_sudo_user(&file);
+        // Only a courtesy to the next recorder, and not every filesystem has locks.
+        let _ = file.try_lock();
         Ok(Destination { file, name, staged: Some((temporary, path.to_owned())) })
     }
 

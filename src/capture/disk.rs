@@ -54,7 +54,7 @@ pub fn store(source: &mut dyn Source, disk: impl Disk, store: &Store) -> Result<
         system::raise_thread_priority();
         let encoded = encode(source, queue, store, || writing.is_finished());
         let written = writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let hint = "The recording stops here. What was written can be read; --max-size or --sample keeps a file small.";
+        let hint = "The recording stops here. Whatever reached the output can be read.";
         written.context(format_args!("cannot write {}", store.name)).map_err(|error| error.hint(hint)).and(encoded)
     })
 }

@@ -5,8 +5,9 @@ use crate::model::{Machine, Name, RECORDER_NAME, Role, Task, name_from_bytes};
 use crate::sys::system;
 use std::collections::BTreeMap;
 use std::io::BufRead;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// A small text file without its final newline, if it can be read.
 pub fn read(path: impl AsRef<Path>) -> Option<String> {
@@ -14,8 +15,13 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
 }
 
 pub fn online_cpus() -> Vec<u16> {
-    if let Some(list) = read("/sys/devices/system/cpu/online") {
-        return procfs::cpu_list(&list);
+    // Kept open, because opening it ten times a second would show in a recording of slab.
+    static ONLINE: OnceLock<Option<std::fs::File>> = OnceLock::new();
+    let mut list = [0; 4096];
+    if let Some(file) = ONLINE.get_or_init(|| std::fs::File::open("/sys/devices/system/cpu/online").ok())
+        && let Ok(length @ 1..) = file.read_at(&mut list, 0)
+    {
+        return procfs::cpu_list(&String::from_utf8_lossy(&list[..length]));
     }
     let stat = read("/proc/stat").unwrap_or_default();
     stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok()).collect()

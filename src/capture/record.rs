@@ -78,18 +78,19 @@ struct Run<'a> {
     delay: Option<Duration>,
 }
 
-/// `destination` is opened only once the kernel has agreed, so that a shut gate is the first news.
 pub fn record(
     plan: &Plan,
     destination: impl FnOnce() -> Result<Destination>,
     status: &mut dyn Status,
 ) -> Result<Outcome> {
     let control = plan.control.as_ref().map(Control::open).transpose()?;
+    // Opening a FIFO may wait, so signals must still work; but a shut gate is the first thing to report.
+    let destination = destination();
     system::share_one_heap();
     let signals = workload::catch_signals().context("cannot watch for signals")?;
     let words = plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let (mut session, mut source) = Session::open(&plan.options, words)?;
-    let mut destination = destination()?;
+    let mut destination = destination?;
     drop(std::hint::black_box(vec![1u8; WORKING_MEMORY]));
     let (file, counters) = (destination.file.try_clone().context("cannot use the output")?, Counters::default());
     let store = Store { name: destination.name.clone(), max_bytes: plan.max_bytes, counters: &counters };
@@ -106,7 +107,7 @@ pub fn record(
     };
     match plan.delay {
         Some(Duration::ZERO) => session.enable()?,
-        _ => run.switch(&mut session, false)?,
+        _ => run.status.reply("Events disabled"),
     }
     if let Some((program, arguments)) = plan.command.split_first() {
         session.expect_command(Path::new(program).file_name().unwrap_or(program).as_bytes());
@@ -154,7 +155,7 @@ impl Run<'_> {
             }
             let wake = self.plan.duration.into_iter().chain(self.delay).fold(next_tick, Duration::min);
             let told_to_stop = self.wait(Some(&mut session), wake.saturating_sub(self.began.elapsed()))?;
-            if self.delay.take_if(|delay| self.began.elapsed() >= *delay).is_some() {
+            if self.delay.is_some_and(|delay| self.began.elapsed() >= delay) {
                 self.switch(&mut session, true)?;
             }
             if told_to_stop
@@ -216,6 +217,7 @@ impl Run<'_> {
     }
 
     fn switch(&mut self, session: &mut Session, on: bool) -> Result<()> {
+        self.delay = None;
         // Said while the events are off, so that printing is not part of the region.
         if on {
             self.status.reply("Events enabled");
@@ -242,9 +244,16 @@ impl Run<'_> {
     }
 
     fn wait_for_file(&mut self, closed: impl Fn() -> bool) {
-        let since = Instant::now();
+        let (mut since, mut written, mut told, mut signalled) = (Instant::now(), 0, false, false);
         while !closed() {
-            if self.wait(None, Duration::from_millis(2)).unwrap_or(false) && since.elapsed() > CLOSING_PATIENCE {
+            signalled |= self.wait(None, Duration::from_millis(2)).unwrap_or(false);
+            if std::mem::replace(&mut written, self.progress().bytes) != written {
+                since = Instant::now();
+            }
+            if since.elapsed() > CLOSING_PATIENCE && !std::mem::replace(&mut told, true) && !signalled {
+                self.status.notice("Waiting for the output to take the rest of the recording; Ctrl-C gives up.");
+            }
+            if signalled && since.elapsed() > CLOSING_PATIENCE {
                 self.status.failed(&Error::new("gave up on an output that takes no more; the recording is incomplete"));
                 std::process::exit(1);
             }

@@ -166,7 +166,7 @@ impl Session {
     }
 
     pub fn mark(&self, name: String) {
-        self.note(|time| Note::Mark { time, name });
+        self.note(|time| Note::Mark { time, name: name.replace(',', ";") });
     }
 
     /// Each event's name, and whether it is a free.
@@ -255,7 +255,9 @@ impl Drop for Session {
         let _ = self.switch(true, false);
         self.note(|time| Note::Clock { time });
         self.take_snapshots();
-        self.has_begun = false;
+        if !std::mem::take(&mut self.has_begun) {
+            self.note(|_| Note::warning("The events were never turned on, so the recording is empty."));
+        }
         // A clock that has stopped since the last probe needs two looks to show it.
         (0..2).for_each(|_| self.follow_hotplug(true));
         let vmalloc = snapshots::vmalloc_by_caller(&lock(&self.modules).settle().history);

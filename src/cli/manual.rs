@@ -10,6 +10,10 @@ pub const OVERVIEW: &str = include_str!("help/kmem.txt");
 pub const RECORD: &str = include_str!("help/record.txt");
 pub const STAT: &str = include_str!("help/stat.txt");
 pub const CONVERT: &str = include_str!("help/convert.txt");
+pub const LEAKS: &str = include_str!("help/leaks.txt");
+pub const FRAG: &str = include_str!("help/frag.txt");
+pub const DIFF: &str = include_str!("help/diff.txt");
+pub const SCRIPT: &str = include_str!("help/script.txt");
 pub const INFO: &str = include_str!("help/info.txt");
 
 /// Write the man pages into a directory

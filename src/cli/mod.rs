@@ -10,6 +10,7 @@ mod record;
 mod reorder;
 mod source;
 mod stat;
+mod views;
 
 use crate::error::{Class, Result};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -32,6 +33,10 @@ enum Command {
     #[command(aliases = ["rec", "reco", "recor"])]
     Record(record::Arguments),
     Stat(stat::Arguments),
+    Leaks(views::Leaks),
+    Frag(views::Frag),
+    Diff(views::Diff),
+    Script(views::Script),
     Info(info::Arguments),
     Convert(convert::Arguments),
     Man(manual::Arguments),
@@ -67,6 +72,10 @@ fn dispatch(command: Command, matches: &ArgMatches) -> Result<u8> {
     match command {
         Command::Record(arguments) => record::run(arguments),
         Command::Stat(arguments) => stat::run(arguments, matches),
+        Command::Leaks(command) => command.run(),
+        Command::Frag(command) => command.run(),
+        Command::Diff(command) => command.run(),
+        Command::Script(command) => command.run(),
         Command::Info(arguments) => info::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
         Command::Man(arguments) => manual::run(&arguments, Cli::command()),

@@ -100,6 +100,10 @@ impl Target {
     }
 
     pub fn open(&self) -> Result<BufWriter<File>> {
+        self.file().map(|file| BufWriter::with_capacity(64 << 10, file))
+    }
+
+    fn file(&self) -> Result<File> {
         console::clear_progress();
         self.check(None)?;
         let file = match &self.path {
@@ -109,7 +113,12 @@ impl Target {
                 created.or_else(|_| File::create(path)).context(format_args!("cannot write {}", path.display()))?
             }
         };
-        Ok(BufWriter::with_capacity(64 << 10, file))
+        Ok(file)
+    }
+
+    /// For output that is written during the work: no file is made or emptied before there is any.
+    pub fn lazily(self) -> impl Write + Send + 'static {
+        BufWriter::with_capacity(64 << 10, Lazy { target: self, file: None })
     }
 
     pub fn screen(&self) -> Screen {
@@ -121,5 +130,27 @@ impl Target {
             width: system::terminal_size(stdout().as_fd()).map(|(columns, _)| columns),
             colour: colour_wanted && console::is_capable_terminal(&stdout()),
         }
+    }
+}
+
+struct Lazy {
+    target: Target,
+    file: Option<File>,
+}
+
+impl Lazy {
+    fn file(&mut self) -> std::io::Result<&mut File> {
+        let file = self.file.take().map_or_else(|| self.target.file().map_err(std::io::Error::other), Ok)?;
+        Ok(self.file.insert(file))
+    }
+}
+
+impl Write for Lazy {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.file()?.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.file().map(drop)
     }
 }

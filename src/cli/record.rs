@@ -21,7 +21,7 @@ pub const DEFAULT_FILE: &str = "kmem.data";
 #[derive(clap::Args)]
 #[command(after_long_help = super::manual::RECORD)]
 pub struct Arguments {
-    /// The file to write
+    /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
 
@@ -197,7 +197,7 @@ impl RecordingArguments {
     pub fn plan(&self, layers: &LayerArguments, command: &[OsString], stdout_taken: bool) -> Result<Plan> {
         let delay = u64::try_from(self.delay.unwrap_or(0)).ok().map(Duration::from_millis);
         if delay.is_none() && self.control.is_none() {
-            return Err(Error::usage("with -D -1 and no --control, nothing could turn the events on"));
+            return Err(Error::usage("with a negative -D and no --control, nothing could turn the events on"));
         }
         Ok(Plan {
             options: self.tracing.options(layers)?,

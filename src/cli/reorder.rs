@@ -35,7 +35,9 @@ fn is_option(word: &str) -> bool {
 /// If `command` knows the option in `word`: whether the next word is its value.
 fn lookup(command: &clap::Command, word: &str) -> Option<bool> {
     let wants_value = |option: &clap::Arg| {
-        option.get_action().takes_values() && option.get_num_args().is_none_or(|n| n.takes_values())
+        option.get_action().takes_values()
+            && !option.is_require_equals_set()
+            && option.get_num_args().is_none_or(|n| n.takes_values())
     };
     if let Some(long) = word.strip_prefix("--") {
         let name = long.split('=').next();

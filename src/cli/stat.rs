@@ -21,9 +21,8 @@ const DEFAULT_ROWS: usize = 25;
 #[derive(clap::Args)]
 #[command(after_long_help = super::manual::STAT)]
 pub struct Arguments {
-    /// Count only what is still allocated at the end
-    #[arg(long)]
-    live: bool,
+    #[command(flatten)]
+    moment: MomentArguments,
 
     /// Add a table by caller (for pages, also by order, migrate type and flags), in perf kmem's layout
     #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
@@ -51,6 +50,14 @@ pub struct Arguments {
     #[arg(short, long, value_name = "N", action = ArgAction::Append, allow_negative_numbers = true, value_parser = parse_rows)]
     line: Vec<usize>,
 
+    /// Add a histogram of lifetimes, and to tables the share that was freed within TIME [default: 10ms]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "10ms", value_parser = crate::units::parse_duration)]
+    lifetimes: Option<u64>,
+
+    /// Compare the traced change with /proc/meminfo's, kind by kind. --live --by kind does so where it can
+    #[arg(long)]
+    meminfo: bool,
+
     /// Make the summary's seven lines the CSV table
     #[arg(long)]
     summary: bool,
@@ -65,10 +72,34 @@ pub struct Arguments {
     output: OutputArguments,
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+pub struct MomentArguments {
+    /// Count only what is still allocated at the end
+    #[arg(long)]
+    live: bool,
+
+    /// Count only what was allocated at the moment when the most was
+    #[arg(long, conflicts_with = "live")]
+    peak: bool,
+}
+
+impl MomentArguments {
+    pub fn chosen(&self) -> Moment {
+        match (self.live, self.peak) {
+            (true, _) => Moment::Live,
+            (_, true) => Moment::Peak,
+            _ => Moment::Total,
+        }
+    }
+}
+
 pub fn run(arguments: Arguments, matches: &ArgMatches) -> Result<u8> {
     let request = Request {
         query: arguments.query.query(arguments.source.layers.chosen()),
-        moment: if arguments.live { Moment::Live } else { Moment::Total },
+        moment: arguments.moment.chosen(),
+        short_life: arguments.lifetimes,
+        meminfo: arguments.meminfo,
         tables: arguments.tables(matches)?,
         summary_first: arguments.summary,
     };
@@ -97,23 +128,23 @@ fn last_before(matches: &ArgMatches, options: &[&str], position: usize) -> Optio
 impl Arguments {
     /// The table by address, if any, comes last.
     fn tables(&self, matches: &ArgMatches) -> Result<Vec<TableRequest>> {
-        let mut keys = if self.caller.is_empty() { Vec::new() } else { Grouping::Callers.keys(Layer::Page) };
-        self.by.iter().for_each(|key| keys.extend((!keys.contains(key)).then_some(*key)));
-        let groupings = [
-            (!self.alloc.is_empty()).then_some(Grouping::Addresses),
-            if self.by.is_empty() {
-                (!keys.is_empty()).then_some(Grouping::Callers)
-            } else {
-                Some(Grouping::Keys(keys))
-            },
-        ];
+        let perfs = if self.caller.is_empty() { Vec::new() } else { Grouping::Callers.keys(Layer::Page) };
+        // perf's layout has no room for more columns, and a peak without its holders says little.
+        let is_plain = !self.by.is_empty() || (!perfs.is_empty() && (self.moment.peak || self.lifetimes.is_some()));
+        let wants_holders = self.moment.peak && self.alloc.is_empty() && self.output.format == Format::Table;
+        let groups = match is_plain {
+            true => Some(Grouping::Keys(Key::union(&perfs, &self.by))),
+            false if perfs.is_empty() => wants_holders.then(|| Grouping::Keys(vec![Key::Caller])),
+            false => Some(Grouping::Callers),
+        };
+        let groupings = [groups, (!self.alloc.is_empty()).then_some(Grouping::Addresses)];
         let table = |grouping: Grouping| TableRequest {
             limit: (matches!(grouping, Grouping::Keys(_)) && self.output.format == Format::Table)
                 .then_some(DEFAULT_ROWS),
             sort: Default::default(),
             grouping,
         };
-        let mut tables: Vec<TableRequest> = groupings.into_iter().rev().flatten().map(table).collect();
+        let mut tables: Vec<TableRequest> = groupings.into_iter().flatten().map(table).collect();
         let Some(last) = tables.len().checked_sub(1) else { return Ok(tables) };
         let table_at = |position| {
             let is_for_groups =

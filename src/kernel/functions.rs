@@ -164,6 +164,12 @@ const INTERRUPT_ENTRY: &[&str] = &[
     "timer_interrupt",
     "do_io_irq",
     "do_ext_irq",
+    // A timer is reached by several routes, which say nothing about it.
+    "__run_timers",
+    "__run_timer_base",
+    "expire_timers",
+    "timer_expire_remote",
+    "run_timer_softirq",
 ];
 
 pub fn matches_any(patterns: &[&str], name: &str) -> bool {

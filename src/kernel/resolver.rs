@@ -57,8 +57,10 @@ impl Resolver {
             return;
         }
         self.vouched = true;
-        let is_allocator = |name: &str| {
-            functions::is_allocator(functions::bare(name)) || (name.contains("alloc") && name.contains("page"))
+        let is_allocator = |symbol: &str| {
+            let name = functions::bare(symbol);
+            functions::is_allocator(name)
+                || functions::matches_any(&["*kfree", "*kmem_cache_free", "*alloc_frozen*", "*alloc_pages*"], name)
         };
         if !top.any(|address| self.find(address).0.is_some_and(is_allocator)) {
             self.table = SymbolTable::default();

@@ -78,6 +78,23 @@ impl Filter {
             && !self.ignore.iter().any(is_on_stack)
     }
 
+    /// For memory of which only the caller is known. It cannot be told whose it is, so `workload` lets it pass.
+    pub fn accepts_vmalloc(&self, caller: &str, module: Option<&str>) -> bool {
+        let by_unknowns = Filter {
+            workload: false,
+            modules: Vec::new(),
+            kinds: Vec::new(),
+            focus: Vec::new(),
+            ignore: Vec::new(),
+            ..self.clone()
+        };
+        !by_unknowns.is_set()
+            && any_of(&self.modules, |name| name == module.unwrap_or("[kernel]"))
+            && any_of(&self.kinds, |&kind| kind == MemoryKind::Vmalloc)
+            && any_of(&self.focus, |pattern| pattern.is_match(caller))
+            && !self.ignore.iter().any(|pattern| pattern.is_match(caller))
+    }
+
     /// Once all has been read: refuses a filter that this recording could never pass.
     pub fn check(&self, recording: &Recording) -> Result<()> {
         let (holds, lacks) = (recording.holds, |what: &str, hint: &str| {

@@ -64,11 +64,18 @@ enum Place {
     AnywhereUnlessMovable,
 }
 
+const STACK_TAKERS: &[&str] =
+    &["alloc_thread_stack_node", "dup_task_struct", "copy_process", "kernel_clone", "_do_fork"];
+
+pub fn takes_kernel_stacks(caller: &str) -> bool {
+    matches_any(STACK_TAKERS, caller)
+}
+
 /// The stack is searched from its top, and at each frame the first rule that applies decides. A
 /// slab refill is slab, and a stack that no rule applies to is other kernel memory.
 #[rustfmt::skip]
 const BY_STACK: [(MemoryKind, Place, &[&str]); 8] = [
-    (MemoryKind::KernelStacks, Place::Caller, &["alloc_thread_stack_node", "dup_task_struct", "copy_process"]),
+    (MemoryKind::KernelStacks, Place::Caller, STACK_TAKERS),
     (MemoryKind::Vmalloc, Place::Allocator, &["__vmalloc*", "vmalloc*", "vzalloc*", "vm_area_alloc_pages"]),
     (MemoryKind::PageTables, Place::Caller, &[
         "*pte_alloc*", "*pmd_alloc*", "*pud_alloc*", "*p4d_alloc*", "*pgd_alloc*", "preallocate_pmds", "pagetable_alloc*",

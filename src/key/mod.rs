@@ -5,7 +5,7 @@ mod kind;
 mod stacks;
 
 pub use filter::Filter;
-pub use kind::MemoryKind;
+pub use kind::{MemoryKind, takes_kernel_stacks};
 pub use stacks::{StackStyle, Stacks};
 
 use crate::model::{Catalog, Layer, Name, Role, Site, Task, Zone};
@@ -63,6 +63,13 @@ pub enum Scope {
 }
 
 impl Key {
+    /// Each key once, in order.
+    pub fn union(first: &[Key], more: &[Key]) -> Vec<Key> {
+        let mut keys: Vec<Key> = Vec::new();
+        first.iter().chain(more).for_each(|key| keys.extend((!keys.contains(key)).then_some(*key)));
+        keys
+    }
+
     pub fn column(self, layer: Layer) -> Column {
         let (key, title) = match self {
             Key::Caller => ("caller", "Caller"),

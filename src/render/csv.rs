@@ -25,8 +25,44 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     writer.flush()
 }
 
+/// One line, for a writer that has its own buffer.
+pub fn record(
+    cells: impl Iterator<Item = impl AsRef<[u8]>>,
+    lines: &mut Lines,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    lines.writer.write_record(cells).map_err(plain_error)?;
+    lines.writer.flush()?;
+    let mut text = lines.writer.get_ref().0.borrow_mut();
+    out.write_all(&text).map(|()| text.clear())
+}
+
+/// A CSV writer whose output can be taken after each line.
+pub struct Lines {
+    writer: csv::Writer<Buffer>,
+}
+
+#[derive(Default)]
+struct Buffer(std::cell::RefCell<Vec<u8>>);
+
+impl Default for Lines {
+    fn default() -> Self {
+        Lines { writer: csv::Writer::from_writer(Buffer::default()) }
+    }
+}
+
+impl Write for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Keeps a closed pipe recognisable.
-pub fn plain_error(error: csv::Error) -> io::Error {
+fn plain_error(error: csv::Error) -> io::Error {
     match error.into_kind() {
         csv::ErrorKind::Io(cause) => cause,
         other => io::Error::other(format!("{other:?}")),
@@ -38,6 +74,8 @@ pub fn cell(value: &Value) -> String {
         Value::Null => String::new(),
         Value::Bool(yes) => yes.to_string(),
         Value::Int(number) => number.to_string(),
+        Value::Signed(number) => number.to_string(),
+        Value::Numbers(numbers) => numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(";"),
         Value::Text(text) => inert(text),
         Value::List(names) => inert(&names.join(";")),
     }

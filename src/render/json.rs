@@ -7,7 +7,7 @@ use serde_json::ser::{Formatter, PrettyFormatter};
 use std::io::{self, Write};
 
 /// Rises only if a key changes its meaning, which no release may do.
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut serializer = serde_json::Serializer::with_formatter(&mut *out, Escaping(PrettyFormatter::new()));
@@ -93,6 +93,8 @@ impl Serialize for Value {
             Value::Null => serializer.serialize_none(),
             Value::Bool(yes) => yes.serialize(serializer),
             Value::Int(number) => number.serialize(serializer),
+            Value::Signed(number) => number.serialize(serializer),
+            Value::Numbers(numbers) => numbers.serialize(serializer),
             Value::Text(text) => text.serialize(serializer),
             Value::List(names) => names.serialize(serializer),
         }

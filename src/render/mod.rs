@@ -3,8 +3,11 @@
 mod csv;
 mod json;
 mod perf_layout;
+mod sheets;
 mod table;
 pub mod text;
+
+pub use sheets::{Style, TextSheet};
 
 use crate::report::Report;
 use std::io::{self, Write};

@@ -10,6 +10,7 @@ use tabled::settings::object::Columns;
 use tabled::settings::{Alignment, Padding, Style};
 use unicode_width::UnicodeWidthStr;
 
+const PROSE_WIDTH: usize = 100;
 const GAP: usize = 2;
 /// Narrower than this, a column of names is no use, and it is better to overflow.
 const NARROWEST_TEXT: usize = 14;
@@ -21,6 +22,12 @@ pub fn write(report: &Report, screen: Screen, out: &mut dyn Write) -> io::Result
         }
         match section.layout {
             Layout::Plain => plain(section, screen, out)?,
+            Layout::Cards => cards(section, screen, out)?,
+            Layout::Prose => writeln!(
+                out,
+                "{}",
+                wrap(&printable(&section.title), screen.width.unwrap_or(PROSE_WIDTH).min(PROSE_WIDTH))
+            )?,
             Layout::Facts => facts(section, screen, out)?,
             Layout::SevenLines => perf_layout::seven_lines(section, out)?,
             Layout::SlabSummary => perf_layout::slab_summary(section, out)?,
@@ -62,6 +69,29 @@ fn facts(section: &Section, screen: Screen, out: &mut dyn Write) -> io::Result<(
     Ok(())
 }
 
+fn cards(section: &Section, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
+    title(section, screen, out)?;
+    let (table, room) =
+        (&section.table, screen.width.map_or(usize::MAX, |width| width.saturating_sub(4).max(NARROWEST_TEXT)));
+    let (mut long, short): (Vec<usize>, Vec<usize>) = table
+        .visible(Audience::People)
+        .into_iter()
+        .partition(|&at| matches!(table.columns[at].unit, Unit::Stack | Unit::Sentence));
+    long.reverse();
+    for (index, row) in table.rows.iter().enumerate() {
+        let shown = |&at: &usize| (row[at] != Value::Null).then(|| show(&row[at], table.columns[at].unit));
+        let indented = |text: &str| wrap(text, room).replace('\n', "\n    ");
+        writeln!(
+            out,
+            "{:>2}. {}",
+            index + 1,
+            styled(&indented(&short.iter().filter_map(shown).collect::<Vec<_>>().join("  ")), 36, screen)
+        )?;
+        long.iter().filter_map(shown).try_for_each(|text| writeln!(out, "    {}", indented(&text)))?;
+    }
+    Ok(())
+}
+
 fn plain(section: &Section, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
     title(section, screen, out)?;
     let table = &section.table;
@@ -88,7 +118,8 @@ fn plain(section: &Section, screen: Screen, out: &mut dyn Write) -> io::Result<(
 }
 
 fn holds_text(table: &Table, column: usize) -> bool {
-    table.rows.iter().any(|row| matches!(row[column], Value::Text(_) | Value::List(_)))
+    table.columns[column].unit == Unit::Bar
+        || table.rows.iter().any(|row| matches!(row[column], Value::Text(_) | Value::List(_) | Value::Numbers(_)))
 }
 
 /// Wraps the widest columns of text until the table is `width` wide. Nothing is cut off.

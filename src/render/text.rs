@@ -31,13 +31,29 @@ pub fn show(value: &Value, unit: Unit) -> String {
         (Value::Text(text), _) => printable(text).into_owned(),
         (Value::List(names), Unit::Stack) => printable(&names.join(" < ")).into_owned(),
         (Value::List(names), _) => printable(&names.join(", ")).into_owned(),
-        (Value::Int(number), Unit::Name | Unit::Stack) => number.to_string(),
+        (Value::Numbers(series), _) => sparkline(series),
+        (Value::Signed(bytes), _) => units::signed_size(*bytes),
+        (Value::Int(number), Unit::Name | Unit::Stack | Unit::Sentence) => number.to_string(),
+        (Value::Int(number), Unit::Address) => format!("{number:#x}"),
+        (Value::Int(number), Unit::Rate) => format!("{}/s", units::size(*number)),
+        (Value::Int(number), Unit::Bar) => "█".repeat((*number).min(100_000).div_ceil(4_000) as usize),
         (Value::Int(number), Unit::Count) => units::commas(*number),
         (Value::Int(number), Unit::Bytes) => units::size(*number),
         (Value::Int(number), Unit::Share) => format!("{:.1}%", *number as f64 / 1000.0),
         (Value::Int(number), Unit::Duration) => units::duration(*number),
         (Value::Int(number), Unit::Time) => units::seconds(*number),
     }
+}
+
+/// Drawn from zero, so that a level line looks level.
+fn sparkline(series: &[u64]) -> String {
+    let highest = u128::from(series.iter().copied().max().unwrap_or(0).max(1));
+    series
+        .iter()
+        .map(|&value| {
+            ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((u128::from(value) * 7 + highest / 2) / highest) as usize]
+        })
+        .collect()
 }
 
 /// Breaks `text` into lines of at most `width` cells, at spaces and bars where it can.

@@ -112,3 +112,9 @@ pub fn is_writable(fd: BorrowedFd) -> bool {
     // SAFETY: the pointer is to one pollfd.
     unsafe { libc::poll(&mut polled, 1, 0) > 0 }
 }
+
+/// `O_RDONLY`, `O_WRONLY` or `O_RDWR`.
+pub fn access_mode(fd: BorrowedFd) -> Option<i32> {
+    // SAFETY: takes no pointer, and only asks.
+    checked(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_GETFL) }).ok().map(|flags| flags & libc::O_ACCMODE)
+}

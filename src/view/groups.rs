@@ -5,7 +5,7 @@ use crate::analysis::{Analysis, GroupId, Moment, Row, Rows};
 use crate::key::Key;
 use crate::model::Layer;
 use crate::report::{Audience, Column, Layout, Section, Table, Unit, Value, share};
-use crate::units::size;
+use crate::units::{duration, size};
 use std::cmp::Ordering;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +52,23 @@ pub struct TableRequest {
     pub limit: Option<usize>,
 }
 
+impl TableRequest {
+    /// Every row, largest first.
+    pub fn by(keys: &[Key]) -> TableRequest {
+        TableRequest { grouping: Grouping::Keys(keys.to_vec()), sort: Default::default(), limit: None }
+    }
+}
+
+/// One table to make.
+pub struct Wanted<'a> {
+    pub rows: &'a Rows,
+    pub request: &'a TableRequest,
+    pub layer: Layer,
+    pub moment: Moment,
+    /// For each row, how many of its allocations were short-lived.
+    pub short_lived: Option<&'a [u64]>,
+}
+
 fn compare(a: &Row, b: &Row, order: &[SortKey], keys: &[Key]) -> Ordering {
     let product = |a: u64, b: u64| u128::from(a) * u128::from(b);
     let by = |sort: &SortKey| match sort {
@@ -69,7 +86,8 @@ fn compare(a: &Row, b: &Row, order: &[SortKey], keys: &[Key]) -> Ordering {
 type Measure<'a> = (Column, Box<dyn Fn(&Row) -> Value + 'a>);
 
 /// The columns that follow the keys.
-fn measures<'a>(analysis: &'a Analysis, request: &TableRequest, layer: Layer, whole: u64) -> Vec<Measure<'a>> {
+fn measures<'a>(analysis: &'a Analysis, wanted: &Wanted<'a>, whole: u64) -> Vec<Measure<'a>> {
+    let Wanted { request, layer, moment, short_lived, .. } = *wanted;
     let mut measures: Vec<Measure> = vec![
         (COUNT, Box::new(|row| row.amount.count.into())),
         (BYTES, Box::new(|row| row.amount.bytes.into())),
@@ -78,6 +96,19 @@ fn measures<'a>(analysis: &'a Analysis, request: &TableRequest, layer: Layer, wh
             Box::new(move |row| share(row.amount.bytes, whole)),
         ),
     ];
+    if moment == Moment::Peak {
+        measures.push((
+            Column::new("own_peak_bytes", "Own peak", Unit::Bytes),
+            Box::new(|row| row.tally.own_peak_bytes.into()),
+        ));
+    }
+    if let Some(counts) = short_lived {
+        let (count, part) =
+            (Column::new("short_lived_count", "", Unit::Count), Column::new("short_lived", "Short-lived", Unit::Share));
+        measures.push((count.only_for(Audience::Programs), Box::new(|row| counts[row.number].into())));
+        measures
+            .push((part.only_for(Audience::People), Box::new(|row| share(counts[row.number], row.tally.total.count))));
+    }
     match layer {
         Layer::Page if request.grouping.is_perfs() => {
             let bits = |row: &Row| analysis.groups.example(row.example, &analysis.recording).gfp_bits.into();
@@ -101,15 +132,9 @@ fn measures<'a>(analysis: &'a Analysis, request: &TableRequest, layer: Layer, wh
 }
 
 /// Adds to `named` the groups whose callers the table shows.
-pub fn section(
-    analysis: &Analysis,
-    rows: &Rows,
-    request: &TableRequest,
-    path: [&'static str; 2],
-    layer: Layer,
-    moment: Moment,
-    named: &mut Vec<GroupId>,
-) -> Section {
+pub fn section(analysis: &Analysis, wanted: &Wanted, name: &'static str, named: &mut Vec<GroupId>) -> Section {
+    let Wanted { rows, request, layer, moment, .. } = *wanted;
+    let path = [layer.name(), name];
     let keys = &rows.keys[layer as usize];
     let mut ranked = rows.ranked(layer, moment);
     ranked.sort_by(|a, b| compare(b, a, &request.sort[layer as usize], keys));
@@ -118,20 +143,23 @@ pub fn section(
         named.extend(shown.iter().map(|row| row.example));
     }
     let whole = analysis.totals(layer).sum(moment).bytes;
-    let measures = measures(analysis, request, layer, whole);
+    let measures = measures(analysis, wanted, whole);
     let columns: Vec<Column> =
         keys.iter().map(|key| key.column(layer)).chain(measures.iter().map(|(column, _)| *column)).collect();
     let cells =
         |row: &Row| row.values.iter().cloned().chain(measures.iter().map(|(_, measure)| measure(row))).collect();
     let table = Table { omitted: ranked.len() - shown.len(), ..Table::new(&columns, shown.iter().map(cells)) };
-    let (perf_word, words) = match moment {
-        Moment::Total => ("Total", "allocated"),
-        Moment::Live => ("Live", "still live at the end"),
-        Moment::Peak => ("Peak", "held at the peak"),
-    };
+    let (perf_word, mut title) =
+        (["Total", "Live", "Peak"][moment as usize], format!("{} {}: {}", layer.things(), moment.words(), size(whole)));
+    if moment == Moment::Peak {
+        title += &format!(
+            ", {} into the recording",
+            duration(analysis.totals(layer).peak_time.saturating_sub(analysis.recording.start()))
+        );
+    }
     match (layer, request.grouping.is_perfs()) {
         (Layer::Page, true) => Section::new(&path, perf_word, Layout::PageCallers, table),
         (Layer::Slab, true) => Section::new(&path, perf_word, Layout::SlabCallers, table),
-        _ => Section::new(&path, format!("{} {words}: {}", layer.things(), size(whole)), Layout::Plain, table),
+        _ => Section::new(&path, title, Layout::Plain, table),
     }
 }

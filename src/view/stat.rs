@@ -1,9 +1,10 @@
 //! `kmem stat`: the totals, and who asked for them.
 
-use super::groups::{self, TableRequest};
-use super::{summary, trust};
-use crate::analysis::{Allocation, Analysis, Moment, Observer, Query, Release, Rows, Scene};
-use crate::error::Result;
+use super::groups::{self, TableRequest, Wanted};
+use super::lifetimes::Lifetimes;
+use super::{meminfo, summary, trust};
+use crate::analysis::{Allocation, Analysis, Fate, Moment, Observer, Query, Release, Rows, Scene};
+use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::model::{Event, Layer, Replay, SiteId};
 use crate::report::{Audience, Report};
@@ -16,6 +17,10 @@ pub struct Request {
     pub tables: Vec<TableRequest>,
     /// The seven lines are the CSV.
     pub summary_first: bool,
+    /// Add lifetimes, and call an allocation short-lived if it is freed within this long.
+    pub short_life: Option<u64>,
+    /// Insist on the comparison with `/proc/meminfo`.
+    pub meminfo: bool,
 }
 
 #[derive(Default)]
@@ -25,11 +30,32 @@ struct Watcher {
     /// The site and CPU of the batch's slab allocations.
     slab_requests: Vec<(SiteId, u16)>,
     cross_node: u64,
+    /// What the comparisons with `/proc` need.
+    traced: Option<Rows>,
+    short_life: Option<u64>,
+    lifetimes: Lifetimes,
+    /// For each table, by row.
+    short_lived: Vec<Vec<u64>>,
+}
+
+impl Watcher {
+    #[inline(never)]
+    fn note_lifetime(&mut self, event: &Event, release: &Release, short_life: u64) {
+        self.lifetimes.released(event, release);
+        if release.fate == Some(Fate::Freed) && event.time - release.stamp < short_life {
+            self.tables
+                .iter()
+                .zip(&mut self.short_lived)
+                .for_each(|(rows, counts)| counts[rows.row_of(release.group)] += release.amount.count);
+        }
+    }
 }
 
 impl Observer for Watcher {
     fn before_batch(&mut self, scene: &Scene) {
-        self.tables.iter_mut().for_each(|rows| rows.before_batch(scene));
+        self.tables.iter_mut().chain(&mut self.traced).for_each(|rows| rows.before_batch(scene));
+        self.short_lived.resize(self.tables.len(), Vec::new());
+        self.tables.iter().zip(&mut self.short_lived).for_each(|(rows, counts)| counts.resize(rows.count(), 0));
     }
 
     #[inline(always)]
@@ -37,12 +63,23 @@ impl Observer for Watcher {
         if allocation.layer == Layer::Slab {
             self.slab_requests.push((event.shape.site, event.cpu));
         }
-        self.tables.iter_mut().fold(event.time, |_, rows| rows.born(event, allocation))
+        for rows in &mut self.tables {
+            rows.born(event, allocation);
+        }
+        self.traced.as_mut().map_or(event.time, |rows| rows.born(event, allocation))
     }
 
     #[inline(always)]
     fn released(&mut self, event: &Event, release: &Release) {
-        self.tables.iter_mut().for_each(|rows| rows.released(event, release));
+        for rows in &mut self.tables {
+            rows.released(event, release);
+        }
+        if let Some(rows) = &mut self.traced {
+            rows.released(event, release);
+        }
+        if let Some(short_life) = self.short_life {
+            self.note_lifetime(event, release, short_life);
+        }
     }
 
     fn after_batch(&mut self, scene: &Scene) -> Result<()> {
@@ -58,9 +95,18 @@ impl Observer for Watcher {
 
 pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
     let rows = |table: &TableRequest| Rows::new(Layer::ALL.map(|layer| table.grouping.keys(layer)));
-    let mut watcher = Watcher { tables: request.tables.iter().map(rows).collect(), ..Watcher::default() };
-    let keys: Vec<Key> = watcher.tables.iter().flat_map(|rows| rows.keys.concat()).collect();
-    let analysis = Analysis::run(input, &request.query, &keys, &mut watcher)?;
+    let keys: Vec<Key> =
+        request.tables.iter().flat_map(|table| Layer::ALL.map(|layer| table.grouping.keys(layer)).concat()).collect();
+    let asks_who_holds = request.moment == Moment::Live && !keys.is_empty();
+    let traced = (asks_who_holds || request.meminfo).then(meminfo::rows);
+    let all_keys = Key::union(&keys, if traced.is_some() { &meminfo::KEYS } else { &[] });
+    let mut watcher = Watcher {
+        tables: request.tables.iter().map(rows).collect(),
+        traced,
+        short_life: request.short_life,
+        ..Watcher::default()
+    };
+    let analysis = Analysis::run(input, &request.query, &all_keys, &mut watcher)?;
     let layers = analysis.layers()?;
     let mut report = Report::new(trust::assess(&analysis, &layers));
     let mut named = Vec::new();
@@ -70,11 +116,17 @@ pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
         for (index, (table, rows)) in request.tables.iter().zip(&watcher.tables).enumerate() {
             let is_groups = index == 0;
             let name = if is_groups { "groups" } else { "allocations" };
-            let section =
-                groups::section(&analysis, rows, table, [layer.name(), name], layer, request.moment, &mut named);
+            let short_lived = request.short_life.map(|_| &watcher.short_lived[index][..]);
+            let section = groups::section(
+                &analysis,
+                &Wanted { rows, request: table, layer, moment: request.moment, short_lived },
+                name,
+                &mut named,
+            );
             report.add(section, is_groups && !request.summary_first);
         }
-        let has_no_other = request.tables.is_empty() && !request.summary_first;
+        let has_no_other =
+            request.tables.is_empty() && !request.summary_first && request.short_life.is_none() && !request.meminfo;
         if layer == Layer::Slab {
             report.add(summary::slab_bytes(&analysis, watcher.cross_node), false);
         }
@@ -87,6 +139,20 @@ pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
         }
     }
     report.main_sections.reverse();
+    let has_main = !report.main_sections.is_empty();
+    for &layer in layers.iter().filter(|_| request.short_life.is_some()) {
+        report.add(watcher.lifetimes.section(&analysis, layer), !has_main);
+    }
+    if let Some(traced) = &watcher.traced {
+        report.sections.extend(meminfo::vmalloc_section(&meminfo::vmalloc_growth(&analysis, traced)));
+        match meminfo::obstacle(&analysis) {
+            Some(reason) if request.meminfo => return Err(Error::new(reason)),
+            None if request.meminfo || keys.contains(&Key::Kind) => {
+                report.add(meminfo::comparison(&analysis, traced), report.main_sections.is_empty())
+            }
+            _ => {}
+        }
+    }
     report.sections.extend(summary::audit(&analysis.recording).map(|audit| audit.only_for(Audience::Programs)));
     trust::explain_callers(&analysis, named, &mut report.trust);
     trust::explain_keys(&analysis, &keys, &mut report.trust);

@@ -104,6 +104,11 @@ pub fn explain_callers(analysis: &Analysis, groups: impl IntoIterator<Item = Gro
     }
 }
 
+pub fn explain_all_callers(analysis: &Analysis, trust: &mut Trust) {
+    let is_real = |&group: &GroupId| *analysis.groups.example(group, &analysis.recording) != Default::default();
+    explain_callers(analysis, (0..analysis.groups.count() as GroupId).filter(is_real), trust);
+}
+
 /// Says what to record for those of `keys` that the recording cannot fill.
 pub fn explain_keys(analysis: &Analysis, keys: &[Key], trust: &mut Trust) {
     let (recording, asks) = (&analysis.recording, |key| keys.contains(&key));

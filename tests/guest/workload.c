@@ -95,6 +95,17 @@ static void alternate(const char *path, long pages)
 	}
 }
 
+/* Takes more pages every 50 ms, and has a child hold them a little longer than itself. */
+static void grow(long steps, long pages)
+{
+	while (steps--) {
+		memset(map(pages * page_size), 1, pages * page_size);
+		usleep(50000);
+	}
+	if (!fork())
+		sleep(2);
+}
+
 /* Short-lived processes. */
 static void tasks(long count)
 {
@@ -119,6 +130,8 @@ int main(int argc, char **argv)
 		fill(argv[2], atol(argv[3]));
 	} else if (!strcmp(load, "alternate") && argc == 4) {
 		alternate(argv[2], atol(argv[3]));
+	} else if (!strcmp(load, "grow") && argc == 4) {
+		grow(atol(argv[2]), atol(argv[3]));
 	} else if (!strcmp(load, "split")) {
 		split();
 	} else if (!strcmp(load, "tasks") && argc == 3) {
@@ -127,7 +140,7 @@ int main(int argc, char **argv)
 		check(!prctl(PR_SET_NAME, argv[2]), "PR_SET_NAME");
 		fault_once(500);
 	} else {
-		fputs("usage: workload fault PAGES STEP | fill|alternate FILE PAGES | split | tasks COUNT | named NAME\n", stderr);
+		fputs("usage: workload fault PAGES STEP | fill|alternate FILE PAGES | grow STEPS PAGES | split | tasks COUNT | named NAME\n", stderr);
 		return 2;
 	}
 	return 0;

@@ -11,6 +11,7 @@ kmem record -o refused.data -- sh -c 'insmod /modules/probe.ko refuse=1; true'
 
 insmod /modules/probe.ko
 mkfifo /tmp/ctl /tmp/ack
+echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/early
 cat >/tmp/regions <<END
 say() { echo "\$1" >/tmp/ctl; read -r _ </tmp/ack; }

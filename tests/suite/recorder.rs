@@ -48,6 +48,7 @@ fn the_file_is_private_and_nothing_else_is_harmed() {
         (0o600, 1234, 99, b"first\n".into())
     );
 
+    host.shell("kmem record -o busy kmem record -o busy true").fails(1, "still recording");
     host.shell("echo precious >victim; ln -s victim link; kmem record -o link true").fails(1, "symbolic link");
     host.shell("ln -sf victim kmem.data.old; kmem record true").ok();
     assert_eq!(read("victim"), b"precious\n");

@@ -167,6 +167,26 @@ impl Frames {
         self.extend_run(&mut run, (0, 0), superseded, report);
     }
 
+    /// Visits each owned run of frames: its first, its length and its owner.
+    pub fn each(&self, mut visit: impl FnMut(u64, u64, Owner)) {
+        let block = |slot: u32| self.blocks[(slot ^ BLOCK) as usize].owner;
+        for (&key, &entry) in &self.directory {
+            if entry & BLOCK != 0 {
+                visit(key << LEAF_SHIFT, LEAF_FRAMES, block(entry));
+                continue;
+            }
+            let leaf = &self.leaves[entry as usize];
+            for bit in bits(leaf.occupied) {
+                let slot = leaf.slots[bit];
+                visit(
+                    key << LEAF_SHIFT | bit as u64,
+                    1,
+                    if slot & BLOCK != 0 { block(slot) } else { single(slot, leaf.stamps[bit]) },
+                );
+            }
+        }
+    }
+
     /// A huge range costs no more than the directory is long.
     fn keys_between(&self, first: u64, last: u64) -> impl Iterator<Item = u64> + use<> {
         let (mut present, mut all) = (Vec::new(), first..last + 1);

@@ -7,7 +7,7 @@ mod tests;
 
 use super::groups::UNSELECTED;
 use super::{Allocation, Amount, Fate, Free, GroupId, Observer, Release, Totals};
-use crate::model::{Catalog, Event, Kind, Layer, Machine};
+use crate::model::{Catalog, Event, Kind, Layer, Machine, MigrateType};
 use frames::{Frames, Owner, Taken};
 use hashbrown::HashMap;
 
@@ -21,6 +21,17 @@ struct Object {
     bytes: u64,
     requested: u32,
     cpu: u16,
+}
+
+/// Live memory that lies in one piece.
+#[derive(Debug, Clone, Copy)]
+pub struct Held {
+    pub layer: Layer,
+    pub group: GroupId,
+    pub stamp: u64,
+    pub migrate: MigrateType,
+    pub address: u64,
+    pub bytes: u64,
 }
 
 pub struct Ledger {
@@ -94,9 +105,31 @@ impl Ledger {
         }
     }
 
-    /// `groups` has the group of each event.
-    pub fn pair(&mut self, events: &[Event], groups: &[GroupId], catalog: &Catalog, observer: &mut impl Observer) {
-        for (event, &group) in events.iter().zip(groups) {
+    pub fn each_live(&self, mut visit: impl FnMut(Held)) {
+        let mut held = |layer, address, bytes, owner: Owner| {
+            visit(Held { layer, group: owner.group, stamp: owner.stamp, migrate: owner.migrate, address, bytes })
+        };
+        self.frames.each(|first, count, owner| {
+            held(Layer::Page, first << self.scale.sample_shift, self.scale.bytes(count), owner)
+        });
+        for layer in Layer::ALL {
+            self.objects[layer as usize]
+                .iter()
+                .for_each(|(&pointer, object)| held(layer, pointer, object.bytes, object.owner));
+        }
+    }
+
+    /// `events` start at the place `first` in their batch, and `groups` has the group of each.
+    pub fn pair(
+        &mut self,
+        events: &[Event],
+        first: usize,
+        groups: &[GroupId],
+        catalog: &Catalog,
+        observer: &mut impl Observer,
+    ) {
+        for (index, (event, &group)) in (first..).zip(events.iter().zip(groups)) {
+            observer.next_event(index);
             if self.page_pointers || !self.pair_single_frame(event, group, observer) {
                 self.pair_any(event, group, catalog, observer);
             }

@@ -1,0 +1,89 @@
+//! Live bytes over time for any number of series, in bounded memory: when the slices of time run
+//! out, neighbours are merged and the slices become twice as long.
+
+#[derive(Clone, Copy, Default)]
+pub struct Level {
+    /// The least that was held during the slice.
+    pub floor: u64,
+    /// What was held at its end.
+    pub last: u64,
+}
+
+pub struct Timeline {
+    most_slices: usize,
+    pub start: u64,
+    pub slice_length: u64,
+    next_boundary: u64,
+    open: Vec<Level>,
+    /// A slice lacks the series that began after it.
+    closed: Vec<Vec<Level>>,
+}
+
+impl Timeline {
+    /// It ends up with at least half of `most_slices`, which is even.
+    pub fn new(most_slices: usize) -> Timeline {
+        Timeline { most_slices, start: 0, slice_length: 1, next_boundary: 0, open: Vec::new(), closed: Vec::new() }
+    }
+
+    /// Call this before each batch. `start` is settled by the time that anything has happened.
+    pub fn prepare(&mut self, series: usize, start: u64) {
+        self.open.resize(series.max(self.open.len()), Level::default());
+        if self.closed.is_empty() {
+            (self.start, self.next_boundary) = (start, start);
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, time: u64, series: usize, bytes: u64) {
+        self.reach(time);
+        self.open[series].last = self.open[series].last.wrapping_add(bytes);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, time: u64, series: usize, bytes: u64) {
+        self.reach(time);
+        let level = &mut self.open[series];
+        level.last = level.last.wrapping_sub(bytes);
+        level.floor = level.floor.min(level.last);
+    }
+
+    #[inline]
+    pub fn reach(&mut self, time: u64) {
+        if time >= self.next_boundary {
+            self.close_slices(time);
+        }
+    }
+
+    #[cold]
+    fn close_slices(&mut self, time: u64) {
+        let elapsed = time.saturating_sub(self.start);
+        while elapsed / self.slice_length >= self.most_slices as u64 {
+            if self.closed.len() % 2 == 1 {
+                let unpaired = self.closed.pop().unwrap_or_default();
+                merge(&unpaired, &mut self.open);
+            }
+            let mut slices = std::mem::take(&mut self.closed).into_iter();
+            while let (Some(earlier), Some(mut later)) = (slices.next(), slices.next()) {
+                merge(&earlier, &mut later);
+                self.closed.push(later);
+            }
+            self.slice_length *= 2;
+        }
+        while (self.closed.len() as u64) < elapsed / self.slice_length {
+            self.closed.push(self.open.clone());
+            self.open.iter_mut().for_each(|level| level.floor = level.last);
+        }
+        self.next_boundary = self.start.saturating_add(self.slice_length.saturating_mul(self.closed.len() as u64 + 1));
+    }
+
+    /// Oldest first. The last slice may be a short one.
+    pub fn levels(&self, series: usize) -> impl Iterator<Item = Level> {
+        self.closed.iter().chain([&self.open]).map(move |slice| slice.get(series).copied().unwrap_or_default())
+    }
+}
+
+fn merge(earlier: &[Level], later: &mut [Level]) {
+    for (series, level) in later.iter_mut().enumerate() {
+        level.floor = level.floor.min(earlier.get(series).map_or(0, |before| before.floor));
+    }
+}

@@ -1,0 +1,95 @@
+//! `kmem diff`: joins two reports on names, never on ids or addresses.
+
+use crate::analysis::Moment;
+use crate::error::{Error, Result};
+use crate::key::Key;
+use crate::model::Layer;
+use crate::report::{Audience, Column, Layout, Report, Section, Table, Trust, Unit, Value};
+use crate::units::{signed_size, size};
+use std::collections::BTreeMap;
+
+pub struct Outcome {
+    pub report: Report,
+    /// The most that an allocator, or any one row, has grown.
+    pub growth: u64,
+}
+
+/// Each side is its name and its `stat` report, whose groups have `keys`.
+pub fn report(sides: [(&str, Report); 2], keys: &[Key], moment: Moment, limit: usize) -> Result<Outcome> {
+    let trusts = sides.each_ref().map(|(_, report)| &report.trust);
+    let mut report = Report::new(Trust {
+        lost_events: trusts[0]
+            .lost_events
+            .zip(trusts[1].lost_events)
+            .map(|(before, after)| before.saturating_add(after)),
+        complete: trusts[0].complete && trusts[1].complete,
+        warnings: sides
+            .iter()
+            .flat_map(|(name, report)| report.trust.warnings.iter().map(move |text| format!("{name}: {text}")))
+            .collect(),
+    });
+    let mut growth = 0;
+    for layer in Layer::ALL {
+        match sides
+            .each_ref()
+            .map(|(_, report)| report.sections.iter().find(|section| section.path == [layer.name(), "groups"]))
+        {
+            [Some(before), Some(after)] => {
+                growth = growth.max(compare([&before.table, &after.table], layer, keys, moment, limit, &mut report))
+            }
+            [None, None] => {}
+            _ => report
+                .trust
+                .warnings
+                .push(format!("Only one recording has {} events, so they are not compared.", layer.name())),
+        }
+    }
+    if report.sections.is_empty() {
+        return Err(Error::new("one recording has only page events, and the other only slab")
+            .hint("Record both with the same options."));
+    }
+    Ok(Outcome { report, growth })
+}
+
+/// Adds one allocator's sections, and returns its greatest growth.
+fn compare(tables: [&Table; 2], layer: Layer, keys: &[Key], moment: Moment, limit: usize, report: &mut Report) -> u64 {
+    // For each row's keys: the bytes on both sides, and then the counts.
+    let mut joined: BTreeMap<&[Value], [u64; 4]> = BTreeMap::new();
+    for (side, table) in tables.into_iter().enumerate() {
+        for row in &table.rows {
+            let sums = joined.entry(&row[..keys.len()]).or_default();
+            (sums[side], sums[2 + side]) = (table.cell(row, "bytes").as_int(), table.cell(row, "count").as_int());
+        }
+    }
+    let delta = |before: u64, after: u64| after.wrapping_sub(before) as i64;
+    let mut rows: Vec<_> = joined.into_iter().collect();
+    rows.sort_by_key(|(_, sums)| std::cmp::Reverse(sums[0].abs_diff(sums[1])));
+    let [before, after] = [0, 1].map(|side| rows.iter().fold(0, |sum, (_, sums)| sums[side].wrapping_add(sum)));
+    let bytes = [("bytes_before", "Before"), ("bytes_after", "After"), ("bytes_delta", "Change")]
+        .map(|(key, title)| Column::new(key, title, Unit::Bytes));
+    let counts =
+        ["count_before", "count_after"].map(|key| Column::new(key, "", Unit::Count).only_for(Audience::Programs));
+    let columns: Vec<Column> = keys.iter().map(|key| key.column(layer)).chain(bytes).chain(counts).collect();
+    let cells = |(values, sums): &(&[Value], [u64; 4])| {
+        [values, &[sums[0].into(), sums[1].into(), Value::Signed(delta(sums[0], sums[1])), sums[2].into(), sums[3].into()][..]].concat()
+    };
+    let totals = bytes.into_iter().zip([before.into(), after.into(), Value::Signed(delta(before, after))]);
+    report.add(
+        Section::new(&[layer.name()], "", Layout::Facts, Table::facts(totals)).only_for(Audience::Programs),
+        false,
+    );
+    let all = Table::new(&columns, rows.iter().map(cells)).limited(limit);
+    report.add(Section::new(&[layer.name(), "groups"], "", Layout::Plain, all).only_for(Audience::Programs), true);
+    let changed = Table::new(&columns, rows.iter().filter(|(_, sums)| sums[0] != sums[1]).map(cells)).limited(limit);
+    let title = format!(
+        "{} {}: from {} to {}, a change of {}",
+        layer.things(),
+        moment.words(),
+        size(before),
+        size(after),
+        signed_size(delta(before, after))
+    );
+    report
+        .add(Section::new(&[layer.name(), "changed"], title, Layout::Plain, changed).only_for(Audience::People), false);
+    rows.iter().map(|(_, sums)| sums[1].saturating_sub(sums[0])).fold(after.saturating_sub(before), u64::max)
+}
