@@ -9,6 +9,9 @@ mod capture;
 mod cli;
 mod error;
 mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod input;
 mod kernel;
 mod key;
@@ -19,6 +22,8 @@ mod render;
 mod report;
 mod stream;
 mod sys;
+#[cfg(feature = "tui")]
+mod tui;
 mod units;
 mod view;
 mod window;
@@ -26,6 +31,9 @@ mod window;
 pub use cli::run;
 pub use error::Error;
 pub use region::{Region, RegionReport};
+/// For the `kmem` binary alone.
+#[doc(hidden)]
+pub use sys::allocator::Allocator;
 
 #[cfg(test)]
 #[path = "../tests/suite/needs.rs"]

@@ -11,6 +11,10 @@ pub const PAGE_SIZE: u64 = 1 << 20;
 /// One chunk or section, after decompression.
 pub const CHUNK_BYTES: usize = 64 << 20;
 pub const EXPANSION: u64 = 500;
+/// A chunk of kmem's own file is padded to this, so that a small file cannot be a long job.
+pub const EVENTS_PER_BYTE: usize = 64;
+/// The ledger may visit this many runs of 64 frames in large blocks, and this many more for each event.
+pub const BLOCK_STEPS: (u64, u64) = (8_000_000, 32);
 pub const LINE_BYTES: usize = 1 << 20;
 pub const EXPRESSION_NESTING: usize = 200;
 

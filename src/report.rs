@@ -27,6 +27,16 @@ impl Value {
         Value::Numbers((1..=points).map(|point| series[point * series.len() / points - 1]).collect())
     }
 
+    /// As part of a name.
+    pub fn as_label(&self) -> String {
+        match self {
+            Value::Int(number) => number.to_string(),
+            Value::Text(text) => text.to_string(),
+            Value::List(names) => names.join(" < "),
+            _ => "-".to_owned(),
+        }
+    }
+
     pub fn as_list(&self) -> &[Name] {
         if let Value::List(names) = self { names } else { &[] }
     }
@@ -57,8 +67,10 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 /// How people are shown a number. Programs always get the plain integer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
-    /// Text, or a number that names something.
+    /// Text.
     Name,
+    /// A number that names something.
+    Id,
     /// Function names, innermost first.
     Stack,
     Count,

@@ -2,40 +2,18 @@
 //! once for each site and task, never for each event.
 
 use super::Query;
+use super::numbering::Numbering;
 use super::survey::Findings;
 use crate::key::{Filter, Key, Scope, Stacks, interrupt_task};
 use crate::model::{Context, Event, Kind, Layer, Recording, Site, SiteId, Task, Zone};
 use crate::report::Value;
-use hashbrown::HashMap;
-use std::hash::Hash;
+use hashbrown::HashSet;
 
 pub type GroupId = u32;
 
 /// In place of the group or class of whatever a filter rejects.
 pub const UNSELECTED: u32 = u32::MAX;
 const NO_ZONE: u16 = u16::MAX;
-
-/// Numbers distinct values in the order in which they appear.
-pub struct Numbering<T> {
-    numbers: HashMap<T, u32>,
-    pub values: Vec<T>,
-}
-
-impl<T> Default for Numbering<T> {
-    fn default() -> Self {
-        Numbering { numbers: HashMap::new(), values: Vec::new() }
-    }
-}
-
-impl<T: Hash + Eq + Clone> Numbering<T> {
-    #[inline]
-    pub fn number(&mut self, value: T) -> u32 {
-        *self.numbers.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            self.values.len() as u32 - 1
-        })
-    }
-}
 
 /// Whatever no key asks for is zero.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -60,6 +38,8 @@ pub struct Groups {
     /// The first site of each class.
     examples: Vec<SiteId>,
     groups: Numbering<Group>,
+    /// The groups that the batch at hand began.
+    pub(super) fresh: Vec<GroupId>,
     zones: Vec<Zone>,
     /// Otherwise an event's group is its site's class.
     looks_past_sites: bool,
@@ -81,6 +61,7 @@ impl Groups {
             class_of_site: Vec::new(),
             examples: Vec::new(),
             groups: Numbering::default(),
+            fresh: Vec::new(),
             zones: zones.to_vec(),
             allocations: 0,
         }
@@ -94,6 +75,7 @@ impl Groups {
         events: &[Event],
         assigned: &mut Vec<GroupId>,
     ) {
+        self.fresh.clear();
         self.classify_new_sites(recording);
         assigned.clear();
         assigned.extend(events.iter().map(|event| self.class_of_site[event.shape.site as usize]));
@@ -140,17 +122,37 @@ impl Groups {
                 address: if by_address { event.address } else { 0 },
             };
             if previous.0 != Some(group) {
-                previous = (Some(group), if task_class == UNSELECTED { UNSELECTED } else { self.groups.number(group) });
+                previous = (Some(group), if task_class == UNSELECTED { UNSELECTED } else { self.number(group) });
             }
             *class = previous.1;
         }
+    }
+
+    fn number(&mut self, group: Group) -> GroupId {
+        let (id, is_new) = self.groups.number(group);
+        self.fresh.extend(is_new.then_some(id));
+        id
+    }
+
+    pub fn in_use(&self) -> usize {
+        self.groups.in_use().len()
+    }
+
+    /// Forgets the other groups, which must hold nothing, and returns those that are left. Their
+    /// ids will be used again, so this is only for groups that look past sites.
+    pub fn retain(&mut self, keep: impl Fn(GroupId) -> bool) -> Vec<GroupId> {
+        self.groups.retain(keep);
+        let classes: HashSet<u32> =
+            self.groups.in_use().map(|group| self.groups.values[group as usize].task_class).collect();
+        self.task_classes.retain(|class| classes.contains(&class));
+        self.groups.in_use().collect()
     }
 
     fn task_class(&mut self, task: &Task) -> u32 {
         if !self.filter.accepts_task(task) {
             return UNSELECTED;
         }
-        self.task_classes.number(self.keys.iter().map(|key| key.of_task(task)).collect())
+        self.task_classes.number(self.keys.iter().map(|key| key.of_task(task)).collect()).0
     }
 
     fn classify_new_sites(&mut self, recording: &Recording) {
@@ -170,12 +172,12 @@ impl Groups {
                 .iter()
                 .map(|key| key.of_site(named.as_ref().unwrap_or(site), catalog, &self.stacks))
                 .collect();
-            let class = self.site_classes.number((layer, values));
+            let (class, is_new) = self.site_classes.number((layer, values));
             self.class_of_site.push(class);
-            if class as usize == self.examples.len() {
+            if is_new {
                 self.examples.push(id as SiteId);
                 if !self.looks_past_sites {
-                    self.groups.number(Group { site_class: class, ..Group::default() });
+                    self.number(Group { site_class: class, ..Group::default() });
                 }
             } else if self.examples[class as usize] == 0 {
                 // Site 0 is a placeholder, and a poor example.
@@ -193,8 +195,8 @@ impl Groups {
     }
 
     /// A site that agrees with the group in every key.
-    pub fn example<'a>(&self, group: GroupId, recording: &'a Recording) -> &'a Site {
-        &recording.catalog.sites[self.examples[self.groups.values[group as usize].site_class as usize] as usize]
+    pub fn example(&self, group: GroupId) -> SiteId {
+        self.examples[self.groups.values[group as usize].site_class as usize]
     }
 
     /// Null unless `key` is one of those that the groups were made with.

@@ -4,6 +4,7 @@
 mod groups;
 mod ids;
 mod ledger;
+mod numbering;
 mod observer;
 mod rows;
 mod slots;
@@ -13,7 +14,7 @@ mod timeline;
 mod totals;
 mod window;
 
-pub use groups::{GroupId, Groups, Numbering};
+pub use groups::{GroupId, Groups};
 pub use ids::Ids;
 pub use ledger::Held;
 pub use observer::{Allocation, Fate, Free, Observer, Release, Scene};
@@ -102,7 +103,7 @@ impl Analysis {
             span: self.span(),
         };
         observer.before_batch(&scene);
-        self.ledger.pair(events, inside.start, &self.assigned, &self.recording.catalog, observer);
+        self.ledger.pair(events, inside.start, &self.assigned, &self.recording.catalog, observer)?;
         observer.after_batch(&scene)
     }
 

@@ -96,3 +96,28 @@ pub trait Observer {
 }
 
 impl Observer for () {}
+
+/// Several tallies at once. Only what tallies use is passed on, and stamps are times.
+impl<A: Observer, B: Observer> Observer for (A, B) {
+    fn before_batch(&mut self, scene: &Scene) {
+        self.0.before_batch(scene);
+        self.1.before_batch(scene);
+    }
+
+    #[inline(always)]
+    fn born(&mut self, event: &Event, allocation: &Allocation) -> u64 {
+        self.0.born(event, allocation);
+        self.1.born(event, allocation)
+    }
+
+    #[inline(always)]
+    fn released(&mut self, event: &Event, release: &Release) {
+        self.0.released(event, release);
+        self.1.released(event, release);
+    }
+
+    fn failed(&mut self, event: &Event, request: &Allocation) {
+        self.0.failed(event, request);
+        self.1.failed(event, request);
+    }
+}

@@ -1,8 +1,9 @@
 //! The rows of one table: groups, rolled up by some of their keys.
 
-use super::{Allocation, Amount, GroupId, Moment, Numbering, Observer, Release, Scene, Tally};
+use super::numbering::{Numbering, put};
+use super::{Allocation, Amount, GroupId, Moment, Observer, Release, Scene, Tally};
 use crate::key::Key;
-use crate::model::{Event, Layer};
+use crate::model::{Event, Layer, SiteId};
 use crate::report::Value;
 
 pub struct Rows {
@@ -11,8 +12,8 @@ pub struct Rows {
     rows: Numbering<(Layer, Vec<Value>)>,
     row_of_group: Vec<u32>,
     tallies: Vec<Tally>,
-    /// The first group of each row.
-    examples: Vec<GroupId>,
+    /// A site of each row.
+    examples: Vec<SiteId>,
     peak_numbers: [u64; 2],
 }
 
@@ -21,7 +22,7 @@ pub struct Row<'a> {
     pub values: &'a [Value],
     pub amount: Amount,
     pub tally: &'a Tally,
-    pub example: GroupId,
+    pub example: SiteId,
 }
 
 impl Rows {
@@ -49,15 +50,33 @@ impl Rows {
         &self.rows.values[row].1
     }
 
-    pub fn example(&self, row: usize) -> GroupId {
+    pub fn example(&self, row: usize) -> SiteId {
         self.examples[row]
+    }
+
+    pub fn amount(&self, row: usize, moment: Moment) -> Amount {
+        self.tallies[row].at(moment, self.peak_numbers[self.rows.values[row].0 as usize])
+    }
+
+    /// Forgets the rows that none of `groups` belongs to.
+    pub fn retain(&mut self, groups: &[GroupId]) {
+        let kept: hashbrown::HashSet<usize> = groups.iter().map(|&group| self.row_of(group)).collect();
+        self.rows
+            .retain(|row| kept.contains(&(row as usize)))
+            .iter()
+            .for_each(|&row| self.tallies[row as usize] = Tally::default());
+    }
+
+    #[cfg(feature = "tui")]
+    pub fn reset_own_peaks(&mut self) {
+        self.tallies.iter_mut().for_each(|tally| tally.own_peak_bytes = tally.live.bytes);
     }
 
     /// The rows that hold something at `moment`: largest first, and ties in the order of their keys.
     pub fn ranked(&self, layer: Layer, moment: Moment) -> Vec<Row<'_>> {
         let row = |index: usize| {
             let (of, values) = &self.rows.values[index];
-            let amount = self.tallies[index].at(moment, self.peak_numbers[layer as usize]);
+            let amount = self.amount(index, moment);
             (*of == layer && amount.count > 0).then(|| Row {
                 number: index,
                 values,
@@ -76,14 +95,18 @@ impl Rows {
 
 impl Observer for Rows {
     fn before_batch(&mut self, scene: &Scene) {
-        for group in self.row_of_group.len() as GroupId..scene.groups.count() as GroupId {
+        for &group in &scene.groups.fresh {
             let layer = scene.groups.layer(group);
             let values = self.keys[layer as usize].iter().map(|&key| scene.groups.value(group, key)).collect();
-            let row = self.rows.number((layer, values));
-            self.row_of_group.push(row);
-            if row as usize == self.tallies.len() {
-                self.tallies.push(Tally::default());
-                self.examples.push(group);
+            let (row, is_new) = self.rows.number((layer, values));
+            put(&mut self.row_of_group, group, row);
+            if is_new {
+                put(&mut self.tallies, row, Tally::default());
+                put(&mut self.examples, row, 0);
+            }
+            // Site 0 is a placeholder, so any other is a better example.
+            if self.examples[row as usize] == 0 {
+                self.examples[row as usize] = scene.groups.example(group);
             }
         }
     }
@@ -102,5 +125,26 @@ impl Observer for Rows {
         let tally = &mut self.tallies[self.row_of_group[release.group as usize] as usize];
         tally.remove(release.amount, peak_number);
         tally.crossed_cpus += u64::from(release.crossed_cpus);
+    }
+}
+
+impl Observer for Vec<Rows> {
+    fn before_batch(&mut self, scene: &Scene) {
+        self.iter_mut().for_each(|rows| rows.before_batch(scene));
+    }
+
+    #[inline(always)]
+    fn born(&mut self, event: &Event, allocation: &Allocation) -> u64 {
+        for rows in self {
+            rows.born(event, allocation);
+        }
+        event.time
+    }
+
+    #[inline(always)]
+    fn released(&mut self, event: &Event, release: &Release) {
+        for rows in self {
+            rows.released(event, release);
+        }
     }
 }

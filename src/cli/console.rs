@@ -43,6 +43,11 @@ pub fn progress(text: &str) {
     }
 }
 
+/// Shows how far an input has been read, or with `None`, that it all has.
+pub fn reading(text: Option<&str>) {
+    text.map_or_else(clear_progress, |text| progress(&format!("kmem: {text}")));
+}
+
 /// For when a command is printing too: takes the bottom row out of the scrolling region, and draws
 /// there. An interactive command gets the whole screen back.
 pub fn progress_below_command(text: &str) {

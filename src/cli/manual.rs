@@ -1,6 +1,6 @@
-//! `kmem man`, and the text that follows the options in `--help` and in the man pages.
+//! `kmem man` and `completions`, and the text that follows the options in `--help` and in the man pages.
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use clap_mangen::Man;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -14,6 +14,9 @@ pub const LEAKS: &str = include_str!("help/leaks.txt");
 pub const FRAG: &str = include_str!("help/frag.txt");
 pub const DIFF: &str = include_str!("help/diff.txt");
 pub const SCRIPT: &str = include_str!("help/script.txt");
+pub const TOP: &str = include_str!("help/top.txt");
+pub const EXPORT: &str = include_str!("help/export.txt");
+pub const REPORT: &str = include_str!("help/report.txt");
 pub const INFO: &str = include_str!("help/info.txt");
 
 /// Write the man pages into a directory
@@ -22,6 +25,20 @@ pub const INFO: &str = include_str!("help/info.txt");
 pub struct Arguments {
     /// Where to put them; it is made if need be
     directory: PathBuf,
+}
+
+/// Print a shell's completions for kmem
+#[derive(clap::Args)]
+#[command(after_long_help = "Examples:\n  kmem completions bash | sudo tee /etc/bash_completion.d/kmem >/dev/null\n")]
+pub struct Completions {
+    /// The shell
+    shell: clap_complete::Shell,
+}
+
+pub fn completions(arguments: &Completions, mut root: clap::Command) -> Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(arguments.shell, &mut root, "kmem", &mut script);
+    io::stdout().write_all(&script).map(|()| 0).map_err(Error::output)
 }
 
 pub fn run(arguments: &Arguments, root: clap::Command) -> Result<u8> {

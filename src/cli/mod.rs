@@ -2,6 +2,7 @@
 
 mod console;
 mod convert;
+mod export;
 mod info;
 mod manual;
 mod output;
@@ -10,9 +11,10 @@ mod record;
 mod reorder;
 mod source;
 mod stat;
+mod top;
 mod views;
 
-use crate::error::{Class, Result};
+use crate::error::{Class, Error, Result};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -37,9 +39,13 @@ enum Command {
     Frag(views::Frag),
     Diff(views::Diff),
     Script(views::Script),
+    Top(top::Arguments),
+    Report(export::Page),
+    Export(export::Export),
     Info(info::Arguments),
     Convert(convert::Arguments),
     Man(manual::Arguments),
+    Completions(manual::Completions),
 }
 
 /// Runs the `kmem` program with these arguments, the first being its name.
@@ -76,8 +82,17 @@ fn dispatch(command: Command, matches: &ArgMatches) -> Result<u8> {
         Command::Frag(command) => command.run(),
         Command::Diff(command) => command.run(),
         Command::Script(command) => command.run(),
+        Command::Top(arguments) => top::run(arguments),
+        Command::Report(command) => command.run(),
+        Command::Export(command) => command.run(),
+        Command::Completions(arguments) => manual::completions(&arguments, Cli::command()),
         Command::Info(arguments) => info::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
         Command::Man(arguments) => manual::run(&arguments, Cli::command()),
     }
+}
+
+fn missing_feature(name: &str) -> Error {
+    Error::new(format!("this kmem was built without the feature `{name}`"))
+        .hint("Use a build with the default features.")
 }

@@ -68,6 +68,14 @@ impl Target {
         Target { path: path.filter(|path| *path != Path::new("-")).map(Path::to_owned) }
     }
 
+    pub fn is_stdout(&self) -> bool {
+        self.path.is_none()
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.is_stdout() && std::io::IsTerminal::is_terminal(&stdout())
+    }
+
     pub fn is(&self, path: &Path) -> bool {
         self.path.as_deref() == Some(path)
     }

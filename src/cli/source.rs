@@ -22,12 +22,17 @@ pub struct FileArguments {
 }
 
 impl FileArguments {
+    pub fn is_named(&self) -> bool {
+        self.input.is_some()
+    }
+
     pub fn input(&self) -> Result<Input> {
         let supplements = self.supplements.supplements();
-        let input = match &self.input {
+        let mut input = match &self.input {
             Some(path) => Input::at(path, supplements)?,
             None => Input::find_default(supplements)?,
         };
+        input.progress = Some(console::reading);
         if self.supplements.verbose > 0 {
             console::say(&format!("reading {}", input.name));
         }

@@ -153,6 +153,7 @@ impl Script {
     pub fn run(self) -> Result<u8> {
         let output = &self.common.output;
         self.common.run(|input, query| {
+            input.progress = input.progress.filter(|_| !output.target().is_terminal());
             let (request, out) = (
                 script::Request { query, more_keys: self.by, address: self.pfn, id: self.id },
                 output.target().lazily(),
@@ -232,6 +233,8 @@ impl Diff {
             Input::at(path, Supplements { kallsyms: kallsyms.or(shared.kallsyms.clone()), ..shared })
         };
         let (mut a, mut b) = (open(&self.a, self.kallsyms_a)?, open(&self.b, self.kallsyms_b)?);
+        a.progress = Some(console::reading);
+        b.progress = a.progress;
         let (before, after) = (stat::report(&mut a, &request)?, stat::report(&mut b, &request)?);
         let outcome = diff::report(
             [(&a.name, before), (&b.name, after)],

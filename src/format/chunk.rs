@@ -46,7 +46,7 @@ fn seal(out: &mut Vec<u8>, start: usize) {
 
 fn unsealed(bytes: &[u8], length: usize) -> Option<&[u8]> {
     let sealed = bytes.get(..length - 4)?;
-    (Little.u32(bytes, length - 4)? == crc32fast::hash(sealed)).then_some(sealed)
+    (Little.u32(bytes, length - 4)? == crc32fast::hash(sealed) || cfg!(fuzzing)).then_some(sealed)
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -103,7 +103,8 @@ pub fn next(window: &mut Window<impl Read>, payload: &mut Vec<u8>) -> io::Result
     let Some(body) = window.peek(length)?.get(HEADER_BYTES..length) else {
         return Ok(Found::Cut);
     };
-    let sound = crc32fast::hash(body) == header.checksum;
+    // A fuzzer could never get past the checksums.
+    let sound = crc32fast::hash(body) == header.checksum || cfg!(fuzzing);
     payload.clear();
     payload.extend_from_slice(body);
     window.consume(length);

@@ -5,6 +5,7 @@
 
 use super::definitions;
 use super::wire::{Input, Output, Packer, Unpacker};
+use crate::limits::EVENTS_PER_BYTE;
 use crate::model::{Batch, Event, Kind, Role, Shape, Task};
 use hashbrown::HashMap;
 
@@ -101,6 +102,7 @@ pub fn encode(tasks: &[Task], events: &[Event], packer: &mut Packer) -> Output {
     for column in &columns {
         packer.block(&column.0, &mut payload);
     }
+    payload.0.resize(payload.0.len().max(events.len().div_ceil(EVENTS_PER_BYTE)), 0);
     payload
 }
 
@@ -178,11 +180,12 @@ impl Decoder {
         definitions: &mut definitions::Decoder,
         batch: &mut Batch,
     ) -> Option<()> {
+        let most_events = Batch::CAPACITY.min(payload.0.len() * EVENTS_PER_BYTE);
         for column in &mut self.columns {
             unpacker.block(&mut payload, COLUMN_BYTES, column)?;
         }
         let columns = &self.columns;
-        let count = Some(columns[TIME_LOW].len()).filter(|&count| count <= Batch::CAPACITY)?;
+        let count = Some(columns[TIME_LOW].len()).filter(|&count| count <= most_events)?;
         let [lane_low, lane_high, time_low, time_high, shape_low, shape_high] =
             [LANE_LOW, LANE_HIGH, TIME_LOW, TIME_HIGH, SHAPE_LOW, SHAPE_HIGH]
                 .map(|column| columns[column].get(..count));

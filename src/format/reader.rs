@@ -22,6 +22,7 @@ pub struct Reader<R> {
     events: events::Decoder,
     next_sequence: u32,
     latest_time: u64,
+    events_read: u64,
     first_damage: Option<u64>,
     /// The damage may have taken events with it.
     chunks_lost: bool,
@@ -41,6 +42,7 @@ impl<R: Read> Reader<R> {
             events: events::Decoder::default(),
             next_sequence: 0,
             latest_time: 0,
+            events_read: 0,
             first_damage: None,
             chunks_lost: false,
             ended: false,
@@ -89,7 +91,7 @@ impl<R: Read> Reader<R> {
     }
 
     fn unpack(&mut self) -> Option<()> {
-        self.unpacker.block(&mut Input(&self.payload), limits::CHUNK_BYTES, &mut self.plain)
+        self.unpacker.block(&mut Input(&self.payload), limits::CHUNK_BYTES / 8, &mut self.plain)
     }
 
     fn json<T: serde::de::DeserializeOwned>(&mut self) -> Option<T> {
@@ -102,6 +104,7 @@ impl<R: Read> Reader<R> {
         if let (Some(first), Some(last)) = (batch.events.first(), batch.events.last()) {
             (first.time >= self.latest_time).then_some(())?;
             self.latest_time = last.time;
+            self.events_read += batch.events.len() as u64;
         }
         Some(())
     }
@@ -132,6 +135,8 @@ impl<R: Read + Send> Source for Reader<R> {
 
     fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
         let position = self.window.position();
+        // Events take at most 16 plain bytes each, and their number has a limit of its own.
+        limits::check_expansion(position, 4 * self.unpacker.produced.saturating_sub(16 * self.events_read))?;
         let chunk = self.next_chunk()?;
         let decoded = match chunk {
             Some(kind::EVENTS) => self.decode_events(batch),

@@ -133,7 +133,11 @@ impl Packer {
 }
 
 #[derive(Default)]
-pub struct Unpacker(zstd::bulk::Decompressor<'static>);
+pub struct Unpacker {
+    zstd: zstd::bulk::Decompressor<'static>,
+    /// How many bytes it has given out.
+    pub produced: u64,
+}
 
 impl Unpacker {
     /// Replaces `plain` with the next block, which may hold up to `most` bytes.
@@ -141,9 +145,10 @@ impl Unpacker {
         let length = input.small().filter(|&length| length <= most)?;
         plain.clear();
         plain.reserve(length);
+        self.produced += length as u64;
         match input.small()? {
             0 => plain.extend_from_slice(input.bytes(length)?),
-            packed => drop(self.0.decompress_to_buffer(input.bytes(packed)?, plain).ok()?),
+            packed => drop(self.zstd.decompress_to_buffer(input.bytes(packed)?, plain).ok()?),
         }
         (plain.len() == length).then_some(())
     }

@@ -3,7 +3,9 @@
 use crate::error::{Context, Error, Result};
 use crate::model::{Batch, Machine, Note, Source};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
 
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const BATCHES_AHEAD: usize = 3;
 
 pub struct ReadAhead {
@@ -11,7 +13,13 @@ pub struct ReadAhead {
     filled: Receiver<Result<(Batch, bool)>>,
     /// Batches go back to be filled again, so that reading allocates nothing.
     spent: Sender<Batch>,
+    show_progress: ShowProgress,
+    events: u64,
+    next_progress: Instant,
 }
+
+/// Takes the events so far, or `None` at the end.
+type ShowProgress = Box<dyn Fn(Option<u64>) + Send>;
 
 impl ReadAhead {
     /// Errors are said to be about `name`, and `last_words` may add a note to the last batch.
@@ -19,6 +27,7 @@ impl ReadAhead {
         mut source: Box<dyn Source>,
         name: String,
         last_words: impl Fn() -> Option<Note> + Send + 'static,
+        show_progress: ShowProgress,
     ) -> Result<ReadAhead> {
         let machine = source.machine().clone();
         let (to_analysis, filled) = mpsc::sync_channel(BATCHES_AHEAD);
@@ -37,7 +46,14 @@ impl ReadAhead {
             }
         };
         std::thread::Builder::new().spawn(read).context("cannot start a thread")?;
-        Ok(ReadAhead { machine, filled, spent })
+        Ok(ReadAhead {
+            machine,
+            filled,
+            spent,
+            show_progress,
+            events: 0,
+            next_progress: Instant::now() + 3 * PROGRESS_INTERVAL,
+        })
     }
 }
 
@@ -49,6 +65,11 @@ impl Source for ReadAhead {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
         let (filled, more) =
             self.filled.recv().map_err(|_| Error::new("the thread that reads the input has died"))??;
+        self.events += filled.events.len() as u64;
+        if !more || Instant::now() >= self.next_progress {
+            (self.show_progress)(more.then_some(self.events));
+            self.next_progress = Instant::now() + PROGRESS_INTERVAL;
+        }
         // After the last batch there is nobody to take it.
         let _ = self.spent.send(std::mem::replace(batch, filled));
         Ok(more)

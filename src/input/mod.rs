@@ -14,12 +14,14 @@ pub use supplements::Supplements;
 use crate::error::{Context, Error, Result, describe};
 use crate::format;
 use crate::model::{Note, Replay, Source};
+use crate::units::counted;
 use bytes::{Bytes, Watch};
 use std::fs::File;
 use std::io::{IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Where to look when no input is named.
 const DEFAULT_FILES: [&str; 3] = ["kmem.data", "perf.data", "trace.dat"];
@@ -53,6 +55,8 @@ pub struct Input {
     pub name: String,
     /// Known once it has been opened.
     pub format: &'static str,
+    /// Told how far a long reading has got, and with `None` that it is over.
+    pub progress: Option<fn(Option<&str>)>,
     file: File,
     /// Where perf keeps the other parts of a recording that is a directory.
     directory: Option<PathBuf>,
@@ -97,7 +101,7 @@ impl Input {
     }
 
     pub fn from_file(name: String, file: File, supplements: Supplements) -> Input {
-        Input { name, format: "", file, directory: None, supplements, watch: Arc::default() }
+        Input { name, format: "", progress: None, file, directory: None, supplements, watch: Arc::default() }
     }
 
     pub fn metadata(&self) -> Option<std::fs::Metadata> {
@@ -127,10 +131,26 @@ impl Input {
 
 impl Replay for Input {
     fn open(&mut self, again: bool) -> Result<Box<dyn Source>> {
+        let before = self.watch.consumed.load(Relaxed);
         let source = self.open_source(again).map_err(|error| error.within(&self.name))?;
-        let watch = self.watch.clone();
+        let (watch, gauge, progress) = (self.watch.clone(), self.watch.clone(), self.progress);
         let last_words = move || watch.cut.get().map(Note::incomplete);
-        Ok(Box::new(ahead::ReadAhead::start(source, self.name.clone(), last_words)?))
+        let size = self.metadata().map(|metadata| metadata.len()).filter(|_| self.directory.is_none());
+        let show_progress = move |events: Option<u64>| {
+            // A compressed file that has been unpacked first gives no measure.
+            let percent = ((gauge.consumed.load(Relaxed) - before) * 100)
+                .checked_div(size.unwrap_or(0))
+                .filter(|&percent| percent < 100);
+            let text = events.map(|events| {
+                format!(
+                    "read {}{}",
+                    counted(events, "event"),
+                    percent.map_or(String::new(), |percent| format!(" ({percent}%)"))
+                )
+            });
+            progress.into_iter().for_each(|show| show(text.as_deref()));
+        };
+        Ok(Box::new(ahead::ReadAhead::start(source, self.name.clone(), last_words, Box::new(show_progress))?))
     }
 }
 

@@ -91,7 +91,8 @@ impl Key {
             Key::Address if layer == Layer::Page => ("pfn", "PFN"),
             Key::Address => ("ptr", "Pointer"),
         };
-        Column::new(key, title, Unit::Name)
+        let is_number = matches!(self, Key::Pid | Key::Tid | Key::Cpu | Key::Node | Key::Order | Key::Address);
+        Column::new(key, title, if is_number { Unit::Id } else { Unit::Name })
     }
 
     pub fn scope(self) -> Scope {

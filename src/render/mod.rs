@@ -1,9 +1,17 @@
 //! Turns a report into text. Names in it are other people's text, and must stay only text.
 
 mod csv;
+pub mod html;
 mod json;
+#[cfg(feature = "exports")]
+pub mod parquet;
 mod perf_layout;
+#[cfg(feature = "exports")]
+pub mod perfetto;
+#[cfg(feature = "exports")]
+pub mod pprof;
 mod sheets;
+pub mod stacks;
 mod table;
 pub mod text;
 

@@ -33,7 +33,7 @@ pub fn show(value: &Value, unit: Unit) -> String {
         (Value::List(names), _) => printable(&names.join(", ")).into_owned(),
         (Value::Numbers(series), _) => sparkline(series),
         (Value::Signed(bytes), _) => units::signed_size(*bytes),
-        (Value::Int(number), Unit::Name | Unit::Stack | Unit::Sentence) => number.to_string(),
+        (Value::Int(number), Unit::Name | Unit::Id | Unit::Stack | Unit::Sentence) => number.to_string(),
         (Value::Int(number), Unit::Address) => format!("{number:#x}"),
         (Value::Int(number), Unit::Rate) => format!("{}/s", units::size(*number)),
         (Value::Int(number), Unit::Bar) => "█".repeat((*number).min(100_000).div_ceil(4_000) as usize),

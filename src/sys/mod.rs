@@ -1,6 +1,7 @@
 //! The system calls that the standard library lacks. This is the only unsafe code.
 #![allow(unsafe_code)]
 
+pub mod allocator;
 pub mod perf;
 pub mod process;
 pub mod ring;

@@ -8,6 +8,12 @@ use crate::report::{Audience, Column, Layout, Report, Section, Table, Trust, Uni
 use crate::units::{signed_size, size};
 use std::collections::BTreeMap;
 
+const BYTES: [Column; 3] = [
+    Column::new("bytes_before", "Before", Unit::Bytes),
+    Column::new("bytes_after", "After", Unit::Bytes),
+    Column::new("bytes_delta", "Change", Unit::Bytes),
+];
+
 pub struct Outcome {
     pub report: Report,
     /// The most that an allocator, or any one row, has grown.
@@ -44,11 +50,33 @@ pub fn report(sides: [(&str, Report); 2], keys: &[Key], moment: Moment, limit: u
                 .push(format!("Only one recording has {} events, so they are not compared.", layer.name())),
         }
     }
+    if let Some(section) = vmalloc(&sides) {
+        growth =
+            section.table.rows.iter().map(|row| row[2].as_int().saturating_sub(row[1].as_int())).fold(growth, u64::max);
+        report.add(section, false);
+    }
     if report.sections.is_empty() {
         return Err(Error::new("one recording has only page events, and the other only slab")
             .hint("Record both with the same options."));
     }
     Ok(Outcome { report, growth })
+}
+
+/// What each caller gained through `vmalloc`, which is in no other row.
+fn vmalloc(sides: &[(&str, Report); 2]) -> Option<Section> {
+    let mut joined: BTreeMap<&Value, [u64; 2]> = BTreeMap::new();
+    for (side, (_, report)) in sides.iter().enumerate() {
+        report
+            .column(&["vmalloc"], "caller")
+            .zip(report.column(&["vmalloc"], "bytes"))
+            .for_each(|(caller, bytes)| joined.entry(caller).or_default()[side] += bytes.as_int());
+    }
+    let rows = joined.iter().map(|(&caller, &[before, after])| {
+        vec![caller.clone(), before.into(), after.into(), Value::Signed(after.wrapping_sub(before) as i64)]
+    });
+    let table = Table::new(&[&[Key::Caller.column(Layer::Page)][..], &BYTES].concat(), rows);
+    (!joined.is_empty())
+        .then(|| Section::new(&["vmalloc"], "Untraced vmalloc growth, from /proc/vmallocinfo", Layout::Plain, table))
 }
 
 /// Adds one allocator's sections, and returns its greatest growth.
@@ -65,8 +93,7 @@ fn compare(tables: [&Table; 2], layer: Layer, keys: &[Key], moment: Moment, limi
     let mut rows: Vec<_> = joined.into_iter().collect();
     rows.sort_by_key(|(_, sums)| std::cmp::Reverse(sums[0].abs_diff(sums[1])));
     let [before, after] = [0, 1].map(|side| rows.iter().fold(0, |sum, (_, sums)| sums[side].wrapping_add(sum)));
-    let bytes = [("bytes_before", "Before"), ("bytes_after", "After"), ("bytes_delta", "Change")]
-        .map(|(key, title)| Column::new(key, title, Unit::Bytes));
+    let bytes = BYTES;
     let counts =
         ["count_before", "count_after"].map(|key| Column::new(key, "", Unit::Count).only_for(Audience::Programs));
     let columns: Vec<Column> = keys.iter().map(|key| key.column(layer)).chain(bytes).chain(counts).collect();

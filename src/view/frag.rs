@@ -6,7 +6,7 @@ use crate::analysis::{Allocation, Analysis, GroupId, Observer, Query, Rows, Scen
 use crate::error::Result;
 use crate::kernel::gfp::has_flag;
 use crate::key::Key;
-use crate::model::{Event, Layer, MigrateType, Recording, Replay};
+use crate::model::{Event, Layer, MigrateType, Recording, Replay, SiteId};
 use crate::report::{Column, Layout, Report, Section, Table, Unit, Value, share};
 use crate::units::{commas, counted, size};
 use hashbrown::{HashMap, HashSet};
@@ -84,7 +84,7 @@ impl Observer for Watcher {
 fn ranked(
     rows: &Rows,
     columns: &[Column],
-    named: &mut Vec<GroupId>,
+    named: &mut Vec<SiteId>,
     cells: impl Fn(usize) -> Option<Vec<Value>>,
 ) -> Table {
     let mut found: Vec<(usize, Vec<Value>)> = (0..rows.count()).filter_map(|row| Some((row, cells(row)?))).collect();
@@ -146,7 +146,7 @@ pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
 }
 
 impl Watcher {
-    fn request_tables(&self, named: &mut Vec<GroupId>) -> [Table; 2] {
+    fn request_tables(&self, named: &mut Vec<SiteId>) -> [Table; 2] {
         let optional = Column::new("optional", "Optional", Unit::Name);
         // The caller has said that it can do without.
         let is_optional = |row| {
@@ -171,7 +171,7 @@ impl Watcher {
         [failures, high_order]
     }
 
-    fn fallback_table(&self, analysis: &Analysis, pageblock_order: u8, named: &mut Vec<GroupId>) -> Table {
+    fn fallback_table(&self, analysis: &Analysis, pageblock_order: u8, named: &mut Vec<SiteId>) -> Table {
         let mut sums: HashMap<usize, [u64; 4]> = HashMap::new();
         for (&(row, order, claimed), &count) in &self.fallbacks {
             let applies = [true, order < pageblock_order, claimed];
@@ -204,7 +204,7 @@ impl Watcher {
     }
 
     /// Also returns how many pageblocks are pinned in all.
-    fn pinned_table(&self, analysis: &Analysis, order: u8, named: &mut Vec<GroupId>) -> (Table, u64) {
+    fn pinned_table(&self, analysis: &Analysis, order: u8, named: &mut Vec<SiteId>) -> (Table, u64) {
         let pinned = pageblocks::pinned(analysis, order, |group| self.by_caller.row_of(group));
         let mut sums: HashMap<usize, (u64, u64)> = HashMap::new();
         for (&(_, row), &frames) in &pinned {

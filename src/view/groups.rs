@@ -1,9 +1,9 @@
 //! A table of allocations, grouped by keys.
 
 use super::summary::{BYTES, COUNT};
-use crate::analysis::{Analysis, GroupId, Moment, Row, Rows};
+use crate::analysis::{Analysis, Moment, Row, Rows};
 use crate::key::Key;
-use crate::model::Layer;
+use crate::model::{Layer, SiteId};
 use crate::report::{Audience, Column, Layout, Section, Table, Unit, Value, share};
 use crate::units::{duration, size};
 use std::cmp::Ordering;
@@ -111,7 +111,7 @@ fn measures<'a>(analysis: &'a Analysis, wanted: &Wanted<'a>, whole: u64) -> Vec<
     }
     match layer {
         Layer::Page if request.grouping.is_perfs() => {
-            let bits = |row: &Row| analysis.groups.example(row.example, &analysis.recording).gfp_bits.into();
+            let bits = |row: &Row| analysis.recording.catalog.sites[row.example as usize].gfp_bits.into();
             measures.push((Column::new("gfp_bits", "", Unit::Name).only_for(Audience::People), Box::new(bits)));
         }
         Layer::Page => {}
@@ -131,8 +131,8 @@ fn measures<'a>(analysis: &'a Analysis, wanted: &Wanted<'a>, whole: u64) -> Vec<
     measures
 }
 
-/// Adds to `named` the groups whose callers the table shows.
-pub fn section(analysis: &Analysis, wanted: &Wanted, name: &'static str, named: &mut Vec<GroupId>) -> Section {
+/// Adds to `named` the sites whose callers the table shows.
+pub fn section(analysis: &Analysis, wanted: &Wanted, name: &'static str, named: &mut Vec<SiteId>) -> Section {
     let Wanted { rows, request, layer, moment, .. } = *wanted;
     let path = [layer.name(), name];
     let keys = &rows.keys[layer as usize];

@@ -42,7 +42,7 @@ pub fn report(analysis: &Analysis, processes: &Processes, origin: &Origin) -> Re
         (Column::new("format", "Format", Unit::Name), origin.format.into()),
         (Column::new("file_bytes", "Size", Unit::Bytes), origin.bytes.into()),
     ];
-    facts.extend(provenance(recording));
+    facts.extend(machine_facts(recording));
     facts.extend(contents(analysis));
     report.add(Section::new(&["info"], "", Layout::Facts, Table::facts(facts)), processes.0.is_none());
     report.sections.extend(summary::audit(recording));
@@ -79,13 +79,22 @@ pub fn report(analysis: &Analysis, processes: &Processes, origin: &Origin) -> Re
     report
 }
 
-pub fn provenance(recording: &Recording) -> Vec<(Column, Value)> {
+/// Where a recording came from, for other reports.
+pub fn provenance(recording: &Recording) -> Section {
+    Section::new(&["info"], "", Layout::Facts, Table::facts(machine_facts(recording)))
+}
+
+fn machine_facts(recording: &Recording) -> Vec<(Column, Value)> {
     let machine = &recording.machine;
     let text = |key, title, text: &Option<String>| (Column::new(key, title, Unit::Name), text.as_deref().into());
     vec![
         text("recorder", "Recorded by", &Some(machine.recorder.clone())),
         text("command", "Command", &Some(machine.command.join(" ")).filter(|command| !command.is_empty())),
         text("date", "Date", &machine.start_unix_time.map(|nanos| utc(nanos / SECOND))),
+        (
+            Column::new("unix_time_ns", "", Unit::Time).only_for(crate::report::Audience::Programs),
+            machine.start_unix_time.into(),
+        ),
         text("host", "Host", &machine.host),
         text("kernel", "Kernel", &machine.kernel),
         text("arch", "Architecture", &machine.arch),

@@ -192,7 +192,7 @@ pub fn comparison(analysis: &Analysis, traced: &Rows) -> Section {
     ];
     Section::new(
         &["meminfo"],
-        "The change in used memory, against /proc/meminfo",
+        "The change in used memory, against /proc/meminfo (older pages that were freed may be of any kind)",
         Layout::Plain,
         Table::new(&columns, rows),
     )

@@ -1,5 +1,6 @@
 //! Each view answers one question, as a report.
 
+pub mod allocations;
 pub mod diff;
 pub mod frag;
 pub mod groups;
@@ -7,8 +8,11 @@ pub mod info;
 pub mod leaks;
 mod lifetimes;
 mod meminfo;
+pub mod overview;
 mod pageblocks;
+pub mod profile;
 pub mod script;
 pub mod stat;
 mod summary;
+pub mod top;
 mod trust;

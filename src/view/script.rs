@@ -67,6 +67,7 @@ struct Script<'a> {
 
 impl Script<'_> {
     fn line(&mut self, group: Option<GroupId>) {
+        self.ended[self.ended_before..].sort_by_key(|ended| ended.id);
         self.lines.push(Line { index: self.index, group, ended: self.ended_before..self.ended.len() });
     }
 

@@ -63,17 +63,13 @@ impl Observer for Watcher {
         if allocation.layer == Layer::Slab {
             self.slab_requests.push((event.shape.site, event.cpu));
         }
-        for rows in &mut self.tables {
-            rows.born(event, allocation);
-        }
+        self.tables.born(event, allocation);
         self.traced.as_mut().map_or(event.time, |rows| rows.born(event, allocation))
     }
 
     #[inline(always)]
     fn released(&mut self, event: &Event, release: &Release) {
-        for rows in &mut self.tables {
-            rows.released(event, release);
-        }
+        self.tables.released(event, release);
         if let Some(rows) = &mut self.traced {
             rows.released(event, release);
         }

@@ -2,7 +2,7 @@
 
 use crate::analysis::{Analysis, GroupId};
 use crate::key::{CGROUPS_HINT, Key, STACKS_HINT};
-use crate::model::{Audit, Layer};
+use crate::model::{Audit, Layer, SiteId};
 use crate::report::Trust;
 use crate::units::{commas, counted, size};
 
@@ -76,11 +76,11 @@ fn audit_findings(audit: &Audit, page_size: u64) -> impl Iterator<Item = String>
     frees.into_iter().chain(allocs)
 }
 
-/// For a report that names the callers of `groups`: says why, if it cannot.
-pub fn explain_callers(analysis: &Analysis, groups: impl IntoIterator<Item = GroupId>, trust: &mut Trust) {
+/// For a report that names the callers of `sites`: says why, if it cannot.
+pub fn explain_callers(analysis: &Analysis, sites: impl IntoIterator<Item = SiteId>, trust: &mut Trust) {
     let (recording, mut stackless, mut cut_short, mut nameless) = (&analysis.recording, false, false, false);
-    for group in groups {
-        let site = analysis.groups.example(group, recording);
+    for site in sites {
+        let site = &recording.catalog.sites[site as usize];
         stackless |= site.stack == 0 && site.call_site.is_none();
         cut_short |= site.stack != 0 && analysis.groups.stacks.caller_frame(site, &recording.catalog).is_none();
         nameless |= analysis.groups.stacks.lacks_symbol(site, &recording.catalog);
@@ -105,8 +105,8 @@ pub fn explain_callers(analysis: &Analysis, groups: impl IntoIterator<Item = Gro
 }
 
 pub fn explain_all_callers(analysis: &Analysis, trust: &mut Trust) {
-    let is_real = |&group: &GroupId| *analysis.groups.example(group, &analysis.recording) != Default::default();
-    explain_callers(analysis, (0..analysis.groups.count() as GroupId).filter(is_real), trust);
+    let examples = (0..analysis.groups.count() as GroupId).map(|group| analysis.groups.example(group));
+    explain_callers(analysis, examples.filter(|&site| site != 0 || !analysis.recording.holds.stacks), trust);
 }
 
 /// Says what to record for those of `keys` that the recording cannot fill.

@@ -2,7 +2,10 @@
 
 mod basics;
 mod control;
+mod exports;
 mod foreign;
+mod layout;
+mod limits;
 mod long_runs;
 mod machines;
 mod module;
@@ -16,3 +19,4 @@ mod samples;
 mod slab;
 mod support;
 mod text;
+mod top;

@@ -159,6 +159,31 @@ fn a_slow_leak_is_told_from_all_that_looks_like_one() {
 }
 
 #[test]
+fn batches_are_no_leak_but_late_and_scattered_growth_is() {
+    let mut story = Story::default();
+    for step in 0..600 {
+        let (time, base) = (1.0 + f64::from(step), 8 * step as u64 + 8);
+        story.alloc(time, "x-3", base, 0, "sawtooth").alloc(time, "x-3", base + 1, 0, "late").alloc(
+            time,
+            "x-3",
+            base + 2,
+            0,
+            &format!("scattered < path{}", step / 4),
+        );
+        if step < 480 {
+            story.free(time + 0.005, base + 1, 0);
+        }
+        for earlier in (0..205).filter(|_| step % 205 == 204) {
+            story.free(time + 0.01, base - 8 * earlier, 0);
+        }
+    }
+    let leaks = &story.report("leaks")["leaks"];
+    for (caller, verdict) in [("sawtooth", "in_use"), ("late", "growing"), ("scattered", "growing")] {
+        assert!(sum(leaks, "count", |row| row["caller"] == caller && row["verdict"] == verdict) >= 120, "{caller}");
+    }
+}
+
+#[test]
 fn every_key_works_in_every_command() {
     let sample = project("samples/module.kmem");
     let keys = "caller,stack,module,comm,pid,tid,cgroup,cpu,node,zone,order,migratetype,gfp,kind,cache,context";

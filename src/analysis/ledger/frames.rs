@@ -58,6 +58,8 @@ pub struct Frames {
     spare_blocks: Vec<u32>,
     /// Empty leaves are collected when there are this many leaves and none is spare.
     next_sweep: usize,
+    /// How many directory entries have been visited for ranges of frames.
+    pub steps: u64,
 }
 
 /// The bits of the leaf `key` that lie in `first..=last`.
@@ -113,6 +115,7 @@ impl Frames {
             blocks: Vec::new(),
             spare_blocks: Vec::new(),
             next_sweep: 0,
+            steps: 0,
         }
     }
 
@@ -137,6 +140,7 @@ impl Frames {
     /// Takes `count` frames from `first` away from their owners.
     pub fn take(&mut self, first: u64, count: u64, superseded: bool, report: &mut impl FnMut(Taken)) {
         let last = first + (count - 1);
+        self.steps += (count >> LEAF_SHIFT).min(self.directory.len() as u64);
         // The block whose frames are being passed, and how many so far.
         let mut run = (0, 0);
         for key in self.keys_between(first >> LEAF_SHIFT, last >> LEAF_SHIFT) {
@@ -227,6 +231,7 @@ impl Frames {
             return slot.give(owner);
         }
         let last = first + (count - 1);
+        self.steps += count >> LEAF_SHIFT;
         let block = Block { owner, frames_left: (last - first + 1) as u32, was_superseded: false };
         let slot = BLOCK | store(&mut self.blocks, &mut self.spare_blocks, block);
         for key in first >> LEAF_SHIFT..=last >> LEAF_SHIFT {

@@ -7,6 +7,8 @@ mod tests;
 
 use super::groups::UNSELECTED;
 use super::{Allocation, Amount, Fate, Free, GroupId, Observer, Release, Totals};
+use crate::error::Result;
+use crate::limits;
 use crate::model::{Catalog, Event, Kind, Layer, Machine, MigrateType};
 use frames::{Frames, Owner, Taken};
 use hashbrown::HashMap;
@@ -40,6 +42,7 @@ pub struct Ledger {
     /// Some allocations are not selected, so a frame without an owner may be one of theirs.
     filtered: bool,
     frames: Frames,
+    allowed_steps: u64,
     /// By layer. Pages are objects only on kernels whose events have no frame numbers.
     objects: [HashMap<u64, Object>; 2],
     pub totals: [Totals; 2],
@@ -100,6 +103,7 @@ impl Ledger {
             page_pointers: machine.page_pointers,
             filtered,
             frames: Frames::new(),
+            allowed_steps: limits::BLOCK_STEPS.0,
             objects: Default::default(),
             totals: Default::default(),
         }
@@ -127,13 +131,19 @@ impl Ledger {
         groups: &[GroupId],
         catalog: &Catalog,
         observer: &mut impl Observer,
-    ) {
+    ) -> Result<()> {
+        self.allowed_steps += limits::BLOCK_STEPS.1 * events.len() as u64;
         for (index, (event, &group)) in (first..).zip(events.iter().zip(groups)) {
             observer.next_event(index);
             if self.page_pointers || !self.pair_single_frame(event, group, observer) {
                 self.pair_any(event, group, catalog, observer);
+                if self.frames.steps > self.allowed_steps {
+                    let limit = format!("{} pages", limits::BLOCK_STEPS.1 * 64);
+                    return Err(limits::exceeded("the average size of the recording's blocks", "larger", limit));
+                }
             }
         }
+        Ok(())
     }
 
     /// A short cut for most events, with the same outcome as `pair_any`. Returns whether it applied.

@@ -19,6 +19,7 @@ use verdict::{Facts, Judgement, Verdict};
 
 /// A row's values begin with these.
 const KEYS: [Key; 4] = [Key::Caller, Key::Stack, Key::Kind, Key::Module];
+const SCATTERED_STACKS: usize = 8;
 const SLICES: usize = 64;
 const SPARKLINE_POINTS: usize = 16;
 /// People see this many suspects for each allocator, unless they ask for more.
@@ -38,6 +39,8 @@ pub struct Watcher {
     timeline: Timeline,
     /// By row.
     missed: Vec<u64>,
+    /// By row: the sum of lifetimes times bytes, over all that was released.
+    byte_lifetimes: Vec<u128>,
     traced: Rows,
 }
 
@@ -48,6 +51,7 @@ impl Watcher {
             rows: Rows::new([keys.clone(), keys]),
             timeline: Timeline::new(SLICES),
             missed: Vec::new(),
+            byte_lifetimes: Vec::new(),
             traced: meminfo::rows(),
         }
     }
@@ -59,6 +63,7 @@ impl Observer for Watcher {
         self.traced.before_batch(scene);
         self.timeline.prepare(self.rows.count(), scene.span.0);
         self.missed.resize(self.rows.count(), 0);
+        self.byte_lifetimes.resize(self.rows.count(), 0);
     }
 
     #[inline(always)]
@@ -72,6 +77,8 @@ impl Observer for Watcher {
     fn released(&mut self, event: &Event, release: &Release) {
         let row = self.rows.row_of(release.group);
         self.timeline.remove(event.time, row, release.amount.bytes);
+        self.byte_lifetimes[row] = self.byte_lifetimes[row]
+            .wrapping_add(u128::from(event.time - release.stamp) * u128::from(release.amount.bytes));
         if release.fate == Some(Fate::Missed) {
             self.missed[row] += release.amount.count;
         }
@@ -145,6 +152,14 @@ impl Watcher {
         report.add(Section::new(&["leaks"], "", Layout::Plain, all).only_for(Audience::Programs), true);
         let named = layers.iter().flat_map(|&layer| self.rows.ranked(layer, Moment::Live)).map(|row| row.example);
         trust::explain_callers(analysis, named, &mut report.trust);
+        if layers.contains(&Layer::Page)
+            && analysis.query.window != Default::default()
+            && !analysis.recording.snapshots("vmallocinfo").is_empty()
+        {
+            report.trust.warnings.push(
+                "vmalloc was not checked: its snapshots cover the whole recording, and not a --time window.".to_owned(),
+            );
+        }
         trust::explain_keys(analysis, &self.rows.keys[0], &mut report.trust);
         Ok(Outcome { report, suspect_bytes: totals[0].1 })
     }
@@ -165,7 +180,10 @@ impl Watcher {
                 *counts = (counts.0 + row.tally.live.count, counts.1 + self.missed[row.number]);
             }
             let finding = |row: Row| self.finding(layer, &row, ages[row.number], callers[&row.values[0]], end - start);
-            findings.extend(self.rows.ranked(layer, Moment::Live).into_iter().map(finding));
+            let mut of_layer: Vec<(usize, Finding)> =
+                self.rows.ranked(layer, Moment::Live).into_iter().map(|row| (row.number, finding(row))).collect();
+            self.find_scattered_leaks(&mut of_layer, end - start);
+            findings.extend(of_layer.into_iter().map(|(_, finding)| finding));
         }
         for change in
             meminfo::vmalloc_growth(analysis, &self.traced).into_iter().filter(|change| !change.is_kernel_stacks())
@@ -197,6 +215,37 @@ impl Watcher {
         findings
     }
 
+    /// `findings` come with their rows' numbers.
+    fn find_scattered_leaks(&self, findings: &mut [(usize, Finding)], length: u64) {
+        let mut by_caller: HashMap<Value, Vec<&mut (usize, Finding)>> = HashMap::new();
+        for found in findings.iter_mut().filter(|(_, finding)| finding.judgement.verdict == Verdict::FilledOnce) {
+            by_caller.entry(found.1.values[0].clone()).or_default().push(found);
+        }
+        // A driver that fills a few pools one after another is not this.
+        for stacks in by_caller.into_values().filter(|stacks| stacks.len() >= SCATTERED_STACKS) {
+            let mut floors = vec![0u64; self.timeline.levels(0).count()];
+            stacks.iter().for_each(|(row, _)| {
+                floors
+                    .iter_mut()
+                    .zip(self.timeline.levels(*row))
+                    .for_each(|(sum, level)| *sum = sum.wrapping_add(level.floor))
+            });
+            let evidence = format!(
+                "its caller grows steadily over {} stacks, which hold {} together",
+                stacks.len(),
+                size(floors[floors.len() - 1])
+            );
+            for (_, finding) in stacks.into_iter().filter(|_| verdict::grows_together(&floors)) {
+                let bytes_per_second =
+                    (u128::from(finding.bytes) * u128::from(SECOND) / u128::from(length.max(1))) as u64;
+                (finding.judgement, finding.weight) = (
+                    Judgement { verdict: Verdict::Growing, evidence: evidence.clone(), bytes_per_second },
+                    bytes_per_second.into(),
+                );
+            }
+        }
+    }
+
     fn finding(
         &self,
         layer: Layer,
@@ -217,6 +266,8 @@ impl Watcher {
             freed_count: row.tally.total.count - live.count - self.missed[row.number],
             caller_counts,
             oldest_age,
+            mean_lifetime: (self.byte_lifetimes[row.number]
+                / u128::from(row.tally.total.bytes.wrapping_sub(live.bytes).max(1))) as u64,
             mean_age: (byte_ages / u128::from(live.bytes.max(1))) as u64,
         });
         let trend = Value::thinned(&levels().map(|level| level.last).collect::<Vec<_>>(), SPARKLINE_POINTS);
@@ -255,7 +306,7 @@ impl Watcher {
             row.extend([
                 finding.count.into(),
                 finding.bytes.into(),
-                (*bytes_per_second).into(),
+                Some(*bytes_per_second).filter(|&rate| rate > 0 || audience == Audience::Programs).into(),
                 finding.trend.clone(),
                 finding.oldest_age.into(),
             ]);
@@ -282,6 +333,11 @@ fn headline(analysis: &Analysis, findings: &[Finding], suppressed: u64) -> Strin
     };
     if let Some(most) = findings.iter().find(|finding| finding.judgement.verdict == Verdict::VmallocGrowth) {
         text += &format!(" {} holds {} more in vmalloc than at the start.", most.values[0].as_text(), size(most.bytes));
+    }
+    if let Some(most) =
+        findings.iter().find(|finding| finding.judgement.verdict == Verdict::FilledOnce && finding.bytes >= 64 << 10)
+    {
+        text += &format!(" {} took {} and kept it.", most.values[0].as_text(), size(most.bytes));
     }
     if suppressed > 0 {
         text += &format!(" {} is suppressed.", size(suppressed));

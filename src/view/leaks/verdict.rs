@@ -6,13 +6,15 @@ use crate::model::{Layer, Name};
 use crate::units::{SECOND, commas, duration, size};
 
 /// Growth is steady if it comes in this many separate slices of the recording,
-const LEAST_RISES: usize = 5;
+const LEAST_RISES: usize = 4;
 /// over at least this share of it,
-const LEAST_STRETCH: f64 = 0.3;
+const LEAST_STRETCH: f64 = 0.15;
 /// and goes on, in the last third of that stretch, at this share of its usual pace or more.
 const LEAST_FINAL_PACE: f64 = 0.3;
 /// A handful of small objects may only be waiting for a deferred free.
 const LEAST_GROWTH_BYTES: u64 = 4096;
+/// What a stack holds is in use while it is less than this many times as old as what it frees.
+const AGE_TOLERANCE: u64 = 3;
 /// One missed free for this many live allocations shows that the caller's frees are not all traced.
 const LIVE_PER_MISSED: u64 = 20;
 
@@ -61,8 +63,17 @@ const PROCESS_OBJECTS: &[&str] = &[
     "security_prepare_creds",
     "security_task_alloc",
 ];
-/// Callers whose objects are known to be freed in bulk, which has no tracepoint.
-const BULK_FREED: &[&str] = &["mas_*", "mt_alloc*", "__alloc_skb", "__build_skb", "__napi_build_skb", "skb_clone"];
+/// Callers whose objects are known to be freed in bulk, which has no tracepoint, or lazily.
+const BULK_FREED: &[&str] = &[
+    "mas_*",
+    "mt_alloc*",
+    "alloc_vmap_area",
+    "preload_this_cpu_lock",
+    "__alloc_skb",
+    "__build_skb",
+    "__napi_build_skb",
+    "skb_clone",
+];
 
 /// Most suspect first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,6 +129,8 @@ pub struct Facts<'a> {
     pub oldest_age: u64,
     /// Weighted by bytes.
     pub mean_age: u64,
+    /// Of what was freed, likewise.
+    pub mean_lifetime: u64,
 }
 
 pub struct Judgement {
@@ -168,7 +181,7 @@ pub fn judge(facts: &Facts) -> Judgement {
     let is_old = |age: u64| age as f64 >= LEAST_STRETCH * facts.recording_length as f64;
     let frees = match facts.freed_count {
         0 => "none was ever freed".to_owned(),
-        count => format!("{} others were freed", commas(count)),
+        count => format!("it freed {}", commas(count)),
     };
     let (verdict, evidence) = match facts.kind {
         MemoryKind::ProcessMemory | MemoryKind::PageTables | MemoryKind::KernelStacks => {
@@ -182,13 +195,25 @@ pub fn judge(facts: &Facts) -> Judgement {
             (Verdict::Untraceable, format!("{} of this caller's were reused with no free seen", commas(missed)))
         }
         _ if is_slab && matches_any(BULK_FREED, caller) => {
-            (Verdict::Untraceable, "freed in bulk, which has no tracepoint".to_owned())
+            (Verdict::Untraceable, "the kernel frees these in bulk or lazily".to_owned())
         }
         _ if is_slab && facts.stack.iter().any(|name| matches_any(CACHED_OBJECTS, name)) => {
             (Verdict::Cache, "given back under memory pressure".to_owned())
         }
         _ if is_slab && matches_any(PROCESS_OBJECTS, caller) => {
             (Verdict::ProcessMemory, "goes when its process does".to_owned())
+        }
+        _ if 2 * facts.freed_count >= facts.live_count
+            && facts.mean_age <= facts.mean_lifetime.saturating_mul(AGE_TOLERANCE).max(facts.slice_length) =>
+        {
+            (
+                Verdict::InUse,
+                format!(
+                    "what it holds is {} old on average, and what it frees lived {}",
+                    duration(facts.mean_age),
+                    duration(facts.mean_lifetime)
+                ),
+            )
         }
         _ if growth.is_steady && held >= LEAST_GROWTH_BYTES && is_old(facts.oldest_age) => {
             let periods = facts.floors.len() - 1;
@@ -201,16 +226,13 @@ pub fn judge(facts: &Facts) -> Judgement {
                 ),
             )
         }
-        _ if facts.freed_count >= facts.live_count && !is_old(facts.mean_age) => {
-            (Verdict::InUse, format!("what it holds is only {} old on average; {frees}", duration(facts.mean_age)))
-        }
         _ => {
             let level =
                 facts.recording_length.saturating_sub(facts.slice_length.saturating_mul(growth.last_rise as u64 + 1));
             let since = if level > 0 {
                 format!("has not grown for {}", duration(level))
             } else {
-                "grew in too few steps to call it steady".to_owned()
+                "grew too briefly to call it steady".to_owned()
             };
             (Verdict::FilledOnce, format!("took {} and {since}; {frees}", size(held)))
         }
@@ -219,8 +241,14 @@ pub fn judge(facts: &Facts) -> Judgement {
         Verdict::Growing => {
             (growth.bytes, facts.slice_length.saturating_mul(growth.stretch as u64).min(facts.recording_length))
         }
+        Verdict::FilledOnce => (0, 1),
         _ => (held, facts.recording_length),
     };
     let bytes_per_second = (u128::from(bytes) * u128::from(SECOND)).checked_div(nanos.into()).unwrap_or(0) as u64;
     Judgement { verdict, evidence, bytes_per_second }
+}
+
+/// A leak that is reached by many stacks may be too thin in each of them. `floors` is their sum.
+pub fn grows_together(floors: &[u64]) -> bool {
+    growth(floors).is_steady && floors.last().is_some_and(|&held| held >= 16 * LEAST_GROWTH_BYTES)
 }

@@ -1,0 +1,163 @@
+//! `kmem export` and `kmem report`.
+
+use super::output::{self, Target};
+use super::query::QueryArguments;
+use super::source::SourceArguments;
+use super::stat::MomentArguments;
+use super::{console, manual};
+use crate::analysis::{Moment, Query};
+use crate::error::{Error, Result};
+use crate::input::Input;
+use crate::key::Key;
+use crate::render::{self, Style, TextSheet};
+use crate::report::{Column, Report, Sheet};
+use crate::view::{allocations, overview, profile};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// A row for each allocation
+    Csv,
+    /// The same, as a JSON object on each line
+    Jsonl,
+    /// The same, with host, boot and kernel, for DuckDB, Spark or Trino
+    Parquet,
+    /// A line for each stack, with its bytes
+    Folded,
+    /// A flame graph
+    Svg,
+    /// A heap profile, for pprof, Pyroscope and Parca
+    Pprof,
+    /// Memory over time, failures and marks, for Perfetto
+    Perfetto,
+}
+
+/// Write the allocations, stacks or timeline for another tool
+///
+/// An export holds pages, or with --slab, slab objects.
+#[derive(clap::Args)]
+#[command(after_long_help = manual::EXPORT)]
+pub struct Export {
+    /// What to write
+    #[arg(long, value_enum)]
+    format: Format,
+
+    /// Write to FILE instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Add these keys: as columns, as the roots of stacks, as pprof's labels, or as the timeline's tracks
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
+    by: Vec<Key>,
+
+    #[command(flatten)]
+    moment: MomentArguments,
+
+    #[command(flatten)]
+    source: SourceArguments,
+
+    #[command(flatten)]
+    query: QueryArguments,
+}
+
+fn deliver(report: &Report, target: &Target, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = target.open()?;
+    let written = write(&mut out).and_then(|()| out.flush());
+    output::warn(&report.trust);
+    written.map_err(Error::output)
+}
+
+impl Export {
+    pub fn run(self) -> Result<u8> {
+        let (target, format) = (Target::new(self.output.as_deref()), self.format);
+        if matches!(format, Format::Parquet | Format::Pprof | Format::Perfetto)
+            && target.is_stdout()
+            && io::stdout().is_terminal()
+        {
+            return Err(
+                Error::usage("this format is binary, and standard output is a terminal").hint("Name a file with -o.")
+            );
+        }
+        if self.moment.chosen() != Moment::Total && !matches!(format, Format::Folded | Format::Svg | Format::Pprof) {
+            return Err(Error::usage("--live and --peak are for the formats folded, svg and pprof")
+                .hint("A row of an allocation has its live_bytes."));
+        }
+        if !cfg!(feature = "exports") && !matches!(format, Format::Csv | Format::Jsonl | Format::Folded) {
+            return Err(super::missing_feature("exports"));
+        }
+        let query = self.query.query(self.source.layers.chosen());
+        self.source.with_input(&target, target.is_stdout(), |input| self.write(input, query, &target).map(|()| 0))
+    }
+
+    fn write(&self, input: &mut Input, query: Query, target: &Target) -> Result<()> {
+        let moment = self.moment.chosen();
+        let weight = profile::MOMENTS[moment as usize].2.key;
+        let report = match self.format {
+            Format::Csv | Format::Jsonl | Format::Parquet => {
+                input.progress = input.progress.filter(|_| !target.is_terminal());
+                let request = allocations::Request {
+                    query,
+                    more_keys: self.by.clone(),
+                    with_origin: self.format == Format::Parquet,
+                };
+                return allocations::write(input, &request, |columns| self.sheet(columns))
+                    .map(|trust| output::warn(&trust));
+            }
+            Format::Perfetto => profile::timeline(input, &query, &self.by)?,
+            _ => profile::stacks(input, &query, &self.by)?,
+        };
+        deliver(&report, target, |out| match self.format {
+            #[cfg(feature = "exports")]
+            Format::Svg => render::stacks::svg(&report, weight, moment.words(), out),
+            #[cfg(feature = "exports")]
+            Format::Pprof => render::pprof::write(&report, moment == Moment::Peak, moment != Moment::Total, out),
+            #[cfg(feature = "exports")]
+            Format::Perfetto => render::perfetto::write(&report, out),
+            _ => render::stacks::folded(&report, weight).iter().try_for_each(|line| writeln!(out, "{line}")),
+        })
+    }
+
+    fn sheet(&self, columns: Vec<Column>) -> Result<Box<dyn Sheet>> {
+        let out = Target::new(self.output.as_deref()).lazily();
+        Ok(match self.format {
+            #[cfg(feature = "exports")]
+            Format::Parquet => Box::new(render::parquet::ParquetSheet::new(&columns, out)?),
+            Format::Csv => Box::new(TextSheet::new(Style::Csv, columns, out)),
+            _ => Box::new(TextSheet::new(Style::JsonLines, columns, out)),
+        })
+    }
+}
+
+/// Write one HTML page, which works offline and can be attached to a bug
+#[derive(clap::Args)]
+#[command(after_long_help = manual::REPORT)]
+pub struct Page {
+    /// The page to write, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "kmem.html")]
+    output: PathBuf,
+
+    /// Add a table grouped by these keys
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
+    by: Vec<Key>,
+
+    #[command(flatten)]
+    source: SourceArguments,
+
+    #[command(flatten)]
+    query: QueryArguments,
+}
+
+impl Page {
+    pub fn run(self) -> Result<u8> {
+        let (target, query) = (Target::new(Some(&self.output)), self.query.query(self.source.layers.chosen()));
+        self.source.with_input(&target, target.is_stdout(), |input| {
+            let report = overview::report(input, &query, &self.by)?;
+            deliver(&report, &target, |out| render::html::write(&report, &input.name, out))?;
+            if !target.is_stdout() {
+                console::say(&format!("wrote {}", self.output.display()));
+            }
+            Ok(0)
+        })
+    }
+}

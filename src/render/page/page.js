@@ -1,0 +1,281 @@
+// Draws the report. Names in it are other people's text, so they are only ever set as text.
+const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+const sections = (name) => data.sections.filter((section) => section.name === name);
+const records = (section) => (section?.rows ?? []).map((row) => Object.fromEntries(section.columns.map((column, at) => [column.key, row[at]])));
+const first = (name) => records(sections(name)[0]);
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+const MOMENTS = ["Total", "Live", "Peak"];
+const PALETTE = ["#e8684a", "#f6a623", "#9270ca", "#2fa9a0", "#d65db1", "#8d9f2f", "#a9744f"];
+const KIND_COLOURS = { other_kernel: "#e8684a", vmalloc: "#d65db1", network: "#9270ca", pipes: "#a9744f", slab: "#f6a623", kernel_stacks: "#8d9f2f", page_tables: "#c9b458", shmem: "#2fa9a0", page_cache: "#5ab97a", process_memory: "#5b8ff9", unknown: "#8a94a6" };
+const LINES = { allocs: "Allocation requests", frees: "Free requests", alloc_freed: "Allocated and freed", alloc_only: "Still live", free_only: "Freed, but allocated earlier", failures: "Failed", missed_frees: "Missed frees" };
+
+function make(tag, attributes = {}, ...children) {
+  const isSvg = ["svg", "path", "line", "text", "circle"].includes(tag);
+  const element = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+const count = (number) => number.toLocaleString("en-US");
+
+function size(bytes) {
+  const power = Math.min(5, Math.max(0, Math.floor(Math.log2(bytes) / 10)));
+  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
+}
+
+function duration(nanos) {
+  const [, unit, name] = [[7200e9, 3600e9, "h"], [120e9, 60e9, "min"], [1e9, 1e9, "s"], [1e6, 1e6, "ms"], [0, 1e3, "µs"]].find(([least]) => nanos >= least);
+  return nanos ? `${(nanos / unit).toFixed(1)} ${name}` : "0";
+}
+
+function show(value, unit) {
+  if (value === null) return "–";
+  if (Array.isArray(value)) return value.join(" < ");
+  return ({ Bytes: size, Count: count, Duration: duration }[unit] ?? String)(value);
+}
+
+const swatch = (colour, label) => make("span", {}, make("span", { class: "swatch", style: `background:${colour}` }), label);
+
+function choice(container, start, choose) {
+  const buttons = MOMENTS.map((label) => make("button", { type: "button" }, label));
+  const press = (chosen) => {
+    for (const [at, button] of buttons.entries()) button.setAttribute("aria-pressed", at === chosen);
+    choose(chosen);
+  };
+  for (const [at, button] of buttons.entries()) button.addEventListener("click", () => press(at));
+  container.append(...buttons);
+  press(start);
+}
+
+function drawSummary() {
+  const [info] = first("info");
+  const lines = Object.fromEntries(first("summary").map((line) => [line.metric, line]));
+  document.title = `kmem: ${data.input}`;
+  byId("input").textContent = data.input.split("/").at(-1);
+  byId("origin").textContent = [info.host, info.kernel && `Linux ${info.kernel}`, info.date, duration(info.duration_ns)].filter(Boolean).join(" · ");
+  const tiles = [
+    [`${sections("summary")[0].title} allocated`, size(lines.allocs.bytes - lines.failures.bytes)],
+    ["Peak", size(first("axis")[0].peak_bytes)],
+    ["Still live", size(lines.alloc_only.bytes)],
+    ["Requests", count(lines.allocs.count)],
+    ["Failed", count(lines.failures.count)],
+  ];
+  byId("tiles").append(...tiles.map(([label, figure]) => make("div", { class: "tile" }, make("span", { class: "dim" }, label), make("b", {}, figure))));
+  const warnings = data.warnings.map((text) => make("p", { class: "warning" }, `⚠ ${text}`));
+  const trust = warnings.length ? warnings : [make("p", { class: "dim" }, "The recording is complete, and no events were lost.")];
+  byId("trust").append(make("p", {}, make("b", {}, sections("headline")[0].title)), ...trust);
+}
+
+function drawTimeline() {
+  const [axis] = first("axis");
+  const kinds = Object.keys(KIND_COLOURS);
+  const series = first("timeline").sort((a, b) => kinds.indexOf(a.series) - kinds.indexOf(b.series));
+  const [width, height, left, top] = [1200, 250, 74, 20];
+  const step = 2 ** Math.ceil(Math.log2(Math.max(axis.peak_bytes, 4096) / 5));
+  const ceiling = Math.max(1, Math.ceil(axis.peak_bytes / step)) * step;
+  const x = (nanos) => left + (Math.min(nanos, axis.length_ns) / (axis.length_ns || 1)) * (width - left - 8);
+  const y = (bytes) => top + (1 - bytes / ceiling) * (height - top - 24);
+  const chart = make("svg", { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Live memory over time, stacked by kind" });
+  const label = (at, level, text, anchor, style = "") => chart.append(make("text", { x: at, y: level, "text-anchor": anchor, class: style }, text));
+  for (let bytes = 0; bytes <= ceiling; bytes += step) {
+    chart.append(make("line", { x1: left, x2: width - 8, y1: y(bytes), y2: y(bytes) }));
+    label(left - 8, y(bytes) + 4, size(bytes), "end");
+  }
+  for (const part of [0, 0.25, 0.5, 0.75, 1]) label(x(part * axis.length_ns), height - 6, duration(part * axis.length_ns), part === 1 ? "end" : "middle");
+  let below = [0, ...(series[0]?.bytes ?? [])].map(() => 0);
+  for (const { series: kind, bytes } of series) {
+    const above = below.map((level, at) => level + (bytes[at - 1] ?? 0));
+    const edge = (levels) => levels.map((level, at) => `${x(at * axis.step_ns).toFixed(1)},${y(level).toFixed(1)}`);
+    chart.append(make("path", { d: `M${[...edge(above), ...edge(below).reverse()].join("L")}Z`, fill: KIND_COLOURS[kind], opacity: 0.88 }));
+    below = above;
+  }
+  const side = (nanos) => (nanos > axis.length_ns / 2 ? [-7, "end"] : [7, "start"]);
+  for (const [at, mark] of first("marks").entries()) {
+    const [shift, anchor] = side(mark.offset_ns);
+    chart.append(make("line", { class: "mark", x1: x(mark.offset_ns), x2: x(mark.offset_ns), y1: top, y2: y(0) }));
+    label(x(mark.offset_ns) + shift, top + 28 + (at % 10) * 15, mark.name, anchor, "note");
+  }
+  const [shift, anchor] = side(axis.peak_offset_ns);
+  chart.append(make("circle", { cx: x(axis.peak_offset_ns), cy: y(axis.peak_bytes), r: 4, fill: "var(--ink)" }));
+  label(x(axis.peak_offset_ns) + shift, y(axis.peak_bytes) - 6, `Peak ${size(axis.peak_bytes)} at ${duration(axis.peak_offset_ns)}`, anchor, "note");
+  const legend = make("div", { class: "legend" });
+  const readOut = (title, at) => legend.replaceChildren(make("span", { class: "dim" }, title), ...series.map((one) => swatch(KIND_COLOURS[one.series], `${one.series.replace("_", " ")} ${size(one.bytes.at(at) ?? 0)}`)));
+  chart.addEventListener("pointermove", (event) => {
+    const box = chart.getBoundingClientRect();
+    const nanos = Math.min(1, Math.max(0, (((event.clientX - box.left) / box.width) * width - left) / (width - left - 8))) * axis.length_ns;
+    readOut(`At ${duration(nanos)}`, Math.floor(nanos / axis.step_ns));
+  });
+  chart.addEventListener("pointerleave", () => readOut("At the end", -1));
+  readOut("At the end", -1);
+  byId("timeline").append(chart, legend);
+}
+
+function sparkline(levels) {
+  const highest = Math.max(1, ...levels);
+  const points = levels.map((level, at) => `${(at / Math.max(1, levels.length - 1)) * 110},${27 - (level / highest) * 25}`);
+  return make("svg", { width: 110, height: 28, "aria-hidden": true }, make("path", { d: `M0,28L${points.join("L")}L110,28Z`, fill: "var(--accent)", opacity: 0.55 }));
+}
+
+function drawSuspects() {
+  const card = (row) => make("div", { class: "suspect" },
+    make("span", { class: row.verdict === "growing" ? "verdict growing" : "verdict" }, row.verdict),
+    make("div", {}, make("b", {}, row.caller), make("span", { class: "dim" }, ` ${row.module} · ${row.evidence}`), make("p", { class: "code dim" }, show(row.stack))),
+    row.trend ? sparkline(row.trend) : make("span"),
+    make("div", { class: "number" }, make("b", {}, size(row.bytes)), make("p", { class: "dim" }, row.bytes_per_second ? `${size(row.bytes_per_second)}/s` : "")));
+  for (const section of sections("suspects")) {
+    const more = section.omitted ? [make("p", { class: "dim" }, `kmem leaks lists ${count(section.omitted)} more.`)] : [];
+    byId("suspects").append(make("h3", {}, section.title), make("div", { class: "scroll", tabindex: 0 }, ...records(section).map(card)), ...more);
+  }
+  if (!sections("suspects").length) byId("suspects").append(make("p", { class: "dim" }, "None: what is still live is in use, cached or a process's."));
+}
+
+function drawFlame() {
+  const [section] = sections("flame");
+  const nodes = section.rows.map(([parent, name, ...bytes]) => ({ parent, name, bytes, children: [] }));
+  for (const node of nodes.slice(1)) nodes[node.parent].children.push(node);
+  const pathTo = (node) => (node === nodes[0] ? [node] : [...pathTo(nodes[node.parent]), node]);
+  const [view, buttons] = [{ moment: 0, root: nodes[0] }, new Map()];
+  const isMatch = (node) => byId("search").value !== "" && node.name.toLowerCase().includes(byId("search").value.toLowerCase());
+  const matched = (node) => (isMatch(node) ? node.bytes[view.moment] : sum(node.children.map(matched)));
+  const share = (bytes) => `${size(bytes)} (${((100 * bytes) / (nodes[0].bytes[view.moment] || 1)).toFixed(1)}%)`;
+  const shownChildren = (node) => node.children.filter((child) => buttons.has(child));
+
+  function place(node, depth, start, width) {
+    const hue = [...node.name].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 997, 0);
+    const style = `top:${depth * 20}px;left:${start}%;width:${width}%;background-color:hsl(${14 + (hue % 38)} 88% ${66 + (hue % 9)}%)`;
+    const button = make("button", { type: "button", style, class: isMatch(node) ? "match" : "", tabindex: node === view.root ? 0 : -1, title: `${node.name}: ${share(node.bytes[view.moment])}` }, node.name);
+    button.addEventListener("click", () => zoom(node));
+    button.addEventListener("keydown", (event) => {
+      const siblings = shownChildren(nodes[node.parent]);
+      const moves = { ArrowUp: nodes[node.parent], ArrowDown: shownChildren(node)[0], ArrowLeft: siblings[siblings.indexOf(node) - 1], ArrowRight: siblings[siblings.indexOf(node) + 1] };
+      if (event.key === "Escape") zoom(nodes[0]);
+      if (!(event.key in moves)) return;
+      event.preventDefault();
+      buttons.get(moves[event.key])?.focus();
+    });
+    buttons.set(node, button);
+  }
+
+  function descend(node, depth, start, scale) {
+    let [left, deepest] = [start, depth];
+    for (const child of node.children.sort((a, b) => b.bytes[view.moment] - a.bytes[view.moment])) {
+      const width = child.bytes[view.moment] * scale;
+      if (width < 0.1) break;
+      place(child, depth, left, width);
+      deepest = Math.max(deepest, descend(child, depth + 1, left, scale));
+      left += width;
+    }
+    return deepest;
+  }
+
+  function draw() {
+    buttons.clear();
+    const path = pathTo(view.root);
+    for (const [depth, node] of path.entries()) place(node, depth, 0, 100);
+    byId("flame").style.height = `${20 * descend(view.root, path.length, 0, 100 / (view.root.bytes[view.moment] || 1))}px`;
+    byId("flame").replaceChildren(...buttons.values());
+    const found = byId("search").value ? `Matched: ${share(matched(nodes[0]))}.` : "Click or press Enter to zoom; arrow keys move, and Esc zooms out.";
+    const merged = section.omitted ? ` The ${count(section.omitted)} smallest frames count in their parents.` : "";
+    byId("flame-status").textContent = `${view.root.name}: ${share(view.root.bytes[view.moment])}. ${found}${merged}`;
+  }
+
+  function zoom(node) {
+    view.root = node;
+    draw();
+    buttons.get(node).focus({ preventScroll: true });
+  }
+
+  byId("search").addEventListener("input", draw);
+  byId("unzoom").addEventListener("click", () => zoom(nodes[0]));
+  choice(byId("flame-moments"), nodes[0].bytes[1] ? 1 : 0, (moment) => {
+    view.moment = moment;
+    draw();
+  });
+}
+
+function drawOrders() {
+  if (!sections("orders").length) return byId("orders-section").remove();
+  const types = { unmovable: "Unmovable", reclaimable: "Reclaimable", movable: "Movable", reserved: "Reserved", cma_isolated: "CMA/Isolated" };
+  const orders = Array.from({ length: 1 + Math.max(10, ...first("orders").map((cell) => cell.order)) }, (_, order) => order);
+  choice(byId("order-moments"), 0, (moment) => {
+    const cells = records(sections("orders")[moment]);
+    const most = Math.max(...cells.map((cell) => cell.bytes));
+    const draw = (cell) => cell
+      ? make("td", { class: "number", title: size(cell.bytes), style: `background:color-mix(in srgb, var(--accent) ${8 + 52 * (cell.bytes / most) ** 0.3}%, transparent)` }, count(cell.count))
+      : make("td", { class: "number dim" }, "·");
+    const row = (order) => make("tr", {}, make("td", {}, order), ...Object.keys(types).map((type) => draw(cells.find((cell) => cell.order === order && cell.migratetype === type))));
+    const head = make("tr", {}, make("th", {}, "Order"), ...Object.values(types).map((title) => make("th", { class: "number" }, title)));
+    byId("orders").replaceChildren(make("div", { class: "scroll" }, make("table", {}, head, ...orders.map(row))), make("p", { class: "dim" }, "Allocations, shaded by their bytes."));
+  });
+}
+
+function drawMap() {
+  const [cells, [scale]] = [first("map"), first("map_scale")];
+  if (!cells.length) return byId("map-section").remove();
+  const pins = new Map();
+  for (const cell of cells.filter((one) => one.pinned)) pins.set(cell.caller, (pins.get(cell.caller) ?? 0) + cell.pinned);
+  const callers = [...pins.keys()].sort((a, b) => pins.get(b) - pins.get(a)).slice(0, PALETTE.length);
+  const describe = (cell) => `At ${size(cell.cell * scale.cell_bytes)}: ${size(cell.live_bytes)} live${cell.pinned ? `, with ${count(cell.unmovable_pages)} unmovable pages, mostly ${cell.caller}'s` : ", none of it unmovable"}.`;
+  const grid = make("div", { class: "cells", style: `--cell:${Math.round(Math.min(26, Math.max(8, 290 / Math.sqrt(cells.length))))}px`, tabindex: 0, role: "group", "aria-label": "Map of physical memory. Arrow keys move." });
+  const detail = make("p", { "aria-live": "polite" }, "Point at a cell, or use the arrow keys.");
+  let chosen = 0;
+  const choose = (at) => {
+    cells[chosen].element.classList.remove("chosen");
+    chosen = Math.min(cells.length - 1, Math.max(0, at));
+    cells[chosen].element.classList.add("chosen");
+    detail.textContent = describe(cells[chosen]);
+  };
+  for (const [at, cell] of cells.entries()) {
+    const gap = at ? cell.cell - cells[at - 1].cell - 1 : 0;
+    grid.append(...(gap > 8 ? [make("span", { class: "gap" }, "…")] : Array.from({ length: gap }, () => make("span"))));
+    const colour = cell.pinned ? (PALETTE[callers.indexOf(cell.caller)] ?? "var(--dim)") : `color-mix(in srgb, #5b8ff9 ${25 + 45 * Math.min(1, cell.live_bytes / scale.cell_bytes)}%, var(--line))`;
+    cell.element = grid.appendChild(make("span", { style: `background:${colour}` }));
+    cell.element.addEventListener("pointerenter", () => choose(at));
+  }
+  grid.addEventListener("keydown", (event) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -20, ArrowDown: 20 }[event.key];
+    if (move) event.preventDefault();
+    if (move) choose(chosen + move);
+  });
+  const legend = [...callers.map((caller, at) => swatch(PALETTE[at], `${caller} (${count(pins.get(caller))})`)), ...(pins.size > callers.length ? [swatch("var(--dim)", "other callers")] : []), swatch("#5b8ff9", "not pinned")];
+  const about = `What is live at the end. A cell is ${size(scale.cell_bytes)} (${count(scale.cell_pageblocks)} × pageblock), coloured by who pins it with unmovable pages.`;
+  byId("map").append(make("p", { class: "dim" }, about), grid, make("div", { class: "legend" }, ...legend), detail);
+}
+
+function sortableTable(section, startKey) {
+  const columns = section.columns.filter((column) => !column.hidden && !["live_count", "peak_count"].includes(column.key));
+  const [rows, body] = [records(section), make("tbody")];
+  const align = (column) => ({ class: ["Bytes", "Count"].includes(column.unit) ? "number" : "" });
+  const fill = () => body.replaceChildren(...rows.map((row) => make("tr", {}, ...columns.map((column) => make("td", align(column), show(row[column.key], column.unit))))));
+  const heads = columns.map((column) => make("th", align(column), make("button", { type: "button" }, column.title)));
+  const sortBy = (at) => {
+    const [key, sign] = [columns[at].key, heads[at].getAttribute("aria-sort") === "descending" ? 1 : -1];
+    for (const head of heads) head.removeAttribute("aria-sort");
+    heads[at].setAttribute("aria-sort", sign < 0 ? "descending" : "ascending");
+    rows.sort((a, b) => sign * ((a[key] > b[key]) - (a[key] < b[key])));
+    fill();
+  };
+  for (const [at, head] of heads.entries()) head.firstChild.addEventListener("click", () => sortBy(at));
+  if (startKey) sortBy(columns.findIndex((column) => column.key === startKey));
+  else fill();
+  const more = section.omitted ? [make("p", { class: "dim" }, `kmem stat lists ${count(section.omitted)} smaller rows.`)] : [];
+  return make("section", {}, make("h2", {}, section.title), make("div", { class: "scroll" }, make("table", {}, make("thead", {}, make("tr", {}, ...heads)), body)), ...more);
+}
+
+function drawTables() {
+  const summaries = sections("summary").map((section) => ({ ...section, title: `${section.title}: summary`, rows: section.rows.map(([metric, ...rest]) => [LINES[metric], ...rest]) }));
+  const [info] = sections("info");
+  const known = info.columns.map((column, at) => [column, info.rows[0][at]]).filter(([column, value]) => value !== null && !column.hidden && column.unit !== "Time");
+  const about = { title: "Recording", columns: [{ key: "what", title: "Fact" }, { key: "value", title: "Value" }], rows: known.map(([column, value]) => [column.title, show(value, column.unit)]) };
+  byId("tables").append(...sections("top").map((section) => sortableTable(section, "live_bytes")), make("div", { class: "pair" }, ...[...summaries, about].map((section) => sortableTable(section))));
+}
+
+byId("theme").addEventListener("click", () => {
+  const style = document.documentElement.style;
+  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  style.colorScheme = isDark ? "light" : "dark";
+});
+for (const draw of [drawSummary, drawTimeline, drawSuspects, drawFlame, drawOrders, drawMap, drawTables]) draw();

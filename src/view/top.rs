@@ -1,0 +1,255 @@
+//! `kmem top`: the same analysis as every other view, asked again and again while it runs.
+
+use super::profile::History;
+use super::{summary, trust};
+use crate::analysis::{Analysis, Moment, Query, Row, Rows};
+use crate::error::Result;
+use crate::key::Key;
+use crate::model::{Batch, Layer, Machine, Replay};
+use crate::report::{Column, Layout, Report, Section, Table, Unit, Value};
+use crate::units::{SECOND, duration, signed_size, size};
+use hashbrown::HashMap;
+
+const GROUPINGS: [&[Key]; 5] = [&[Key::Caller], &[Key::Comm, Key::Pid], &[Key::Module], &[Key::Cgroup], &[Key::Kind]];
+const SLICES: usize = 256;
+/// Groups that hold nothing are forgotten once there are this many more than were kept last time.
+const SPARE_GROUPS: usize = 8_192;
+
+pub const MEASURES: [Column; 4] = [
+    Column::new("bytes", "Live", Unit::Bytes),
+    Column::new("bytes_delta", "Change", Unit::Bytes),
+    Column::new("bytes_per_second", "Allocating", Unit::Rate),
+    Column::new("own_peak_bytes", "Peak", Unit::Bytes),
+];
+
+/// By the values of a row's keys, since a row's number may be reused.
+type Remembered = HashMap<Vec<Value>, u64>;
+
+#[derive(Default)]
+struct Grouping {
+    baseline: Remembered,
+    allocated: Remembered,
+    rates: Remembered,
+}
+
+pub struct Monitor {
+    analysis: Analysis,
+    /// The rows of each grouping, and last those of all keys at once.
+    watchers: (Vec<Rows>, History),
+    groupings: Vec<Grouping>,
+    /// The grouping that the user asked to start with.
+    pub first_grouping: usize,
+    measured_at: Option<u64>,
+    forget_at: usize,
+}
+
+impl Monitor {
+    fn watchers(by: &[Key]) -> (Vec<Rows>, History) {
+        let mut groupings: Vec<Vec<Key>> = GROUPINGS.map(<[Key]>::to_vec).to_vec();
+        groupings.extend((!by.is_empty() && !GROUPINGS.contains(&by)).then(|| Key::union(by, &[])));
+        groupings.push(Key::union(&[Key::Stack], &groupings.concat()));
+        (groupings.into_iter().map(|keys| Rows::new([keys.clone(), keys])).collect(), History::new(&[], SLICES))
+    }
+
+    fn with(
+        by: &[Key],
+        analyse: impl FnOnce(&[Key], &mut (Vec<Rows>, History)) -> Result<Analysis>,
+    ) -> Result<Monitor> {
+        let mut watchers = Monitor::watchers(by);
+        let count = watchers.0.len() - 1;
+        let analysis = analyse(&watchers.0[count].keys[0].clone(), &mut watchers)?;
+        let first_grouping =
+            if by.is_empty() { 0 } else { GROUPINGS.iter().position(|keys| *keys == by).unwrap_or(count - 1) };
+        let groupings = (0..count).map(|_| Grouping::default()).collect();
+        Ok(Monitor { analysis, watchers, groupings, first_grouping, measured_at: None, forget_at: SPARE_GROUPS })
+    }
+
+    /// For batches that are yet to come.
+    pub fn live(machine: &Machine, query: &Query, by: &[Key]) -> Result<Monitor> {
+        Monitor::with(by, |keys, _| Ok(Analysis::new(machine, query, keys)))
+    }
+
+    pub fn of_recording(input: &mut dyn Replay, query: &Query, by: &[Key]) -> Result<Monitor> {
+        let mut monitor = Monitor::with(by, |keys, watchers| Analysis::run(input, query, keys, watchers))?;
+        monitor.analysis.layers()?;
+        monitor.measure_rates();
+        Ok(monitor)
+    }
+
+    pub fn feed(&mut self, batch: &mut Batch) -> Result<()> {
+        self.analysis.feed(batch, &mut self.watchers)?;
+        if self.analysis.groups.in_use() > self.forget_at {
+            self.forget_the_dead();
+        }
+        Ok(())
+    }
+
+    /// Processes come and go for days, so a row of tasks that holds nothing cannot be kept.
+    fn forget_the_dead(&mut self) {
+        let finest = &self.watchers.0[self.groupings.len()];
+        let holds = |group: u32| finest.amount(finest.row_of(group), Moment::Live).count > 0;
+        let kept = self.analysis.groups.retain(holds);
+        let comes_and_goes = |rows: &&mut Rows| rows.keys[0].iter().any(|key| key.scope() == crate::key::Scope::Task);
+        self.watchers.0.iter_mut().filter(comes_and_goes).for_each(|rows| rows.retain(&kept));
+        self.forget_at = 2 * kept.len() + SPARE_GROUPS;
+    }
+
+    fn layer(&self) -> Layer {
+        self.analysis.layers().map_or(Layer::Page, |layers| layers[0])
+    }
+
+    #[cfg(feature = "tui")]
+    pub fn grouping_count(&self) -> usize {
+        self.groupings.len()
+    }
+
+    fn remember(&self, grouping: usize, figure: impl Fn(&Row) -> u64) -> Remembered {
+        self.watchers.0[grouping]
+            .ranked(self.layer(), Moment::Total)
+            .iter()
+            .map(|row| (row.values.to_vec(), figure(row)))
+            .collect()
+    }
+
+    /// Rates are averages since the last call.
+    pub fn measure_rates(&mut self) {
+        let (start, now) = self.analysis.span();
+        let Some(elapsed) = Some(now.saturating_sub(self.measured_at.unwrap_or(start))).filter(|&elapsed| elapsed > 0)
+        else {
+            return;
+        };
+        for index in 0..self.groupings.len() {
+            let since = |row: &Row| {
+                row.amount.bytes.saturating_sub(self.groupings[index].allocated.get(row.values).copied().unwrap_or(0))
+            };
+            let rates =
+                self.remember(index, |row| (u128::from(since(row)) * u128::from(SECOND) / u128::from(elapsed)) as u64);
+            (self.groupings[index].allocated, self.groupings[index].rates) =
+                (self.remember(index, |row| row.amount.bytes), rates);
+        }
+        self.measured_at = Some(now);
+    }
+
+    /// Changes and peaks count from now.
+    #[cfg(feature = "tui")]
+    pub fn reset_baseline(&mut self) {
+        for index in 0..self.groupings.len() {
+            self.groupings[index].baseline = self.remember(index, |row| row.tally.live.bytes);
+            self.watchers.0[index].reset_own_peaks();
+        }
+    }
+
+    /// The sections `groups` (sorted by the measure `sort`), `orders` and those of a history.
+    pub fn report(&mut self, grouping: usize, sort: usize, limit: usize) -> Report {
+        let (layer, analysis) = (self.layer(), &self.analysis);
+        let (rows, memory) = (&self.watchers.0[grouping], &self.groupings[grouping]);
+        let recall = |remembered: &Remembered, row: &Row| remembered.get(row.values).copied().unwrap_or(0);
+        let measures = |row: &Row| {
+            let change = row.tally.live.bytes.wrapping_sub(recall(&memory.baseline, row)) as i64;
+            [
+                row.tally.live.bytes.into(),
+                Value::Signed(change),
+                recall(&memory.rates, row).into(),
+                row.tally.own_peak_bytes.into(),
+            ]
+        };
+        let ranked = rows.ranked(layer, Moment::Total);
+        let mut cells: Vec<Vec<Value>> = ranked.iter().map(|row| [row.values, &measures(row)].concat()).collect();
+        let keys = &rows.keys[0];
+        cells.sort_by(|a, b| b[keys.len() + sort].cmp(&a[keys.len() + sort]));
+        let columns: Vec<Column> = keys.iter().map(|key| key.column(layer)).chain(MEASURES).collect();
+
+        let (totals, (start, now)) = (analysis.totals(layer), analysis.span());
+        let (live, sum) = (totals.sum(Moment::Live).bytes, |remembered: &Remembered| {
+            remembered.values().fold(0u64, |sum, more| sum.wrapping_add(*more))
+        });
+        let title = format!(
+            "{}, {}: live {}, change {}, peak {}, allocating {}/s",
+            layer.things(),
+            duration(now - start),
+            size(live),
+            signed_size(live.wrapping_sub(sum(&self.groupings[0].baseline)) as i64),
+            size(totals.peak_bytes),
+            size(sum(&self.groupings[0].rates))
+        );
+        let mut report = Report::new(trust::assess(analysis, &[layer]));
+        report.add(
+            Section::new(&[layer.name(), "groups"], title, Layout::Plain, Table::new(&columns, cells).limited(limit)),
+            true,
+        );
+        report.sections.extend((layer == Layer::Page).then(|| summary::orders(analysis, Moment::Live)));
+        if keys.iter().any(|key| key.needs_stacks()) {
+            trust::explain_callers(analysis, ranked.iter().map(|row| row.example), &mut report.trust);
+        }
+        trust::explain_keys(analysis, keys, &mut report.trust);
+        let [timeline, axis, _] = self.watchers.1.sections(analysis, layer);
+        report.sections.extend([timeline, axis].map(|section| section.only_for(crate::report::Audience::Programs)));
+        report
+    }
+
+    /// The stacks behind the row of `grouping` that has these `values`.
+    #[cfg(feature = "tui")]
+    pub fn stacks(&self, grouping: usize, values: &[Value]) -> Table {
+        let (finest, keys) = (&self.watchers.0[self.groupings.len()], &self.watchers.0[grouping].keys[0]);
+        let matches = |row: &Row| {
+            keys.iter().zip(values).all(|(key, value)| {
+                finest.keys[0].iter().position(|own| own == key).is_some_and(|at| row.values[at] == *value)
+            })
+        };
+        let (ranked, mut sums) = (finest.ranked(self.layer(), Moment::Total), HashMap::<&Value, (u64, u64)>::new());
+        for row in ranked.iter().filter(|row| matches(row)) {
+            let sum = sums.entry(&row.values[0]).or_default();
+            *sum = (sum.0 + row.tally.live.bytes, sum.1 + row.amount.bytes);
+        }
+        let mut rows: Vec<Vec<Value>> =
+            sums.into_iter().map(|(stack, (live, total))| vec![live.into(), total.into(), stack.clone()]).collect();
+        rows.sort_by(|a, b| b.cmp(a));
+        Table::new(
+            &[MEASURES[0], Column::new("total_bytes", "Allocated", Unit::Bytes), Key::Stack.column(Layer::Page)],
+            rows,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Event, Interner, Kind, Shape, Task};
+
+    #[test]
+    fn processes_that_hold_nothing_are_forgotten() {
+        let mut monitor =
+            Monitor::live(&Machine { page_size: 4096, ..Machine::default() }, &Query::default(), &[]).unwrap();
+        let mut batch = Batch::default();
+        Interner::default().hand_over(&mut batch.definitions);
+        for first in (0..100_000).step_by(1000) {
+            batch.tasks =
+                (first..first + 1000).map(|pid| Task { pid, comm: "job".into(), ..Task::default() }).collect();
+            let event = |task: u16, kind| Event {
+                time: first.into(),
+                address: u64::from(first) + u64::from(task),
+                shape: Shape { kind, ..Shape::default() },
+                task,
+                cpu: 0,
+            };
+            // The first process of each batch keeps its page.
+            batch.events = (0..1000)
+                .map(|task| event(task, Kind::PageAlloc))
+                .chain((1..1000).map(|task| event(task, Kind::PageFree)))
+                .collect();
+            monitor.feed(&mut batch).unwrap();
+        }
+        assert!(
+            monitor.analysis.groups.count() < 2 * SPARE_GROUPS
+                && monitor.watchers.0.iter().all(|rows| rows.count() < 2 * SPARE_GROUPS)
+        );
+        let report = monitor.report(1, 0, 101);
+        let table = &report.sections[0].table;
+        let holders = table
+            .rows
+            .iter()
+            .filter(|row| table.cell(row, "bytes").as_int() == 4096)
+            .map(|row| table.cell(row, "pid").as_int());
+        assert!(holders.eq((0..100_000).step_by(1000)));
+    }
+}

@@ -1,0 +1,110 @@
+//! `kmem top`, driven in tmux.
+
+use crate::machines::{Host, has_programs};
+use crate::support::{KMEM, project, scratch, shell, sum};
+
+/// A shell in a terminal of its own.
+struct Terminal(tempfile::TempDir);
+
+impl Terminal {
+    fn open() -> Option<Terminal> {
+        let terminal = has_programs("tmux").then(|| Terminal(scratch()))?;
+        terminal.tmux("-f /dev/null new-session -d -x 80 -y 24 'PS1=ready: bash --norc'");
+        terminal.wait_for("ready:");
+        Some(terminal)
+    }
+
+    fn tmux(&self, arguments: &str) -> String {
+        shell(&self.0, &format!("LC_ALL=C.UTF-8 tmux -S socket {arguments}")).ok().out
+    }
+
+    #[track_caller]
+    fn wait_for(&self, text: &str) -> String {
+        for _ in 0..300 {
+            let screen = self.tmux("capture-pane -p");
+            if screen.contains(text) {
+                return screen;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        panic!("{text:?} never showed:\n{}", self.tmux("capture-pane -p"));
+    }
+
+    #[track_caller]
+    fn press(&self, keys: &str, expected: &str) -> String {
+        self.tmux(&format!("send-keys {keys}"));
+        self.wait_for(expected)
+    }
+
+    fn assert_restored(&self) {
+        self.wait_for("ended 0");
+        assert_eq!(self.tmux("display -p '#{alternate_on} #{cursor_flag}'"), "0 1\n");
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        shell(&self.0, "tmux -S socket kill-server");
+    }
+}
+
+#[test]
+fn a_recording_can_be_browsed() {
+    let Some(terminal) = Terminal::open() else { return };
+    terminal.press(
+        &format!("'NO_COLOR=1 {KMEM} top -i {}; echo ended $?' Enter", project("samples/leak.kmem").display()),
+        "probe_fill_pool",
+    );
+    let styled = terminal.tmux("capture-pane -p -e");
+    assert!(
+        (30..=38).all(|code| !styled.contains(&format!("[{code}m")) && !styled.contains(&format!("[{code};"))),
+        "there is colour"
+    );
+    assert!(!terminal.press("/ drip Enter", "1 of").contains("probe_fill_pool"));
+    terminal.press("Enter", "probe_drip < call_timer_fn");
+    terminal.press("3", "[kernel]");
+    terminal.press("g g", "process_memory");
+    terminal.press("s", "▼ Change");
+    terminal.press("o", "CMA/Isolated");
+    terminal.press("'?'", "count change and peak from now");
+    for size in ["-x 10 -y 3", "-x 200 -y 60", "-x 80 -y 24"] {
+        terminal.tmux(&format!("resize-window {size}"));
+    }
+    terminal.press("2", "PID");
+    terminal.tmux("send-keys q");
+    terminal.assert_restored();
+}
+
+#[test]
+fn the_running_system_can_be_watched() {
+    let Some((host, terminal)) = Host::new().and_then(|host| Some((host, Terminal::open()?))) else { return };
+    let start =
+        format!("clear Enter 'sh -c \"echo \\$\\$ >pid; exec {KMEM} top -d 0.2 --kind shmem\"; echo ended $?' Enter");
+    terminal.press(&start, "no events lost");
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    host.shell(&format!("workload fill {} 25600", file.path().display())).ok();
+    terminal.wait_for("change +100.");
+    terminal.press("r p", "PAUSED");
+    drop(file);
+    terminal.press("p", "change -");
+    terminal.tmux("send-keys C-c");
+    terminal.assert_restored();
+    terminal.press(&start, "no events lost");
+    shell(&terminal.0, "kill $(cat pid)").ok();
+    terminal.assert_restored();
+}
+
+#[test]
+fn snapshots_can_be_logged() {
+    let Some(host) = Host::new() else { return };
+    let script = "f=/dev/shm/kmem-top-$$; kmem top -b -d 0.5 -n 6 --sample 16 --by kind --format json | { read -r; workload fill $f 25600; echo {; cat; }; rm $f";
+    let out = host.shell(script).ok().out;
+    let snapshots: Vec<serde_json::Value> =
+        serde_json::Deserializer::from_str(&out).into_iter().map(Result::unwrap).collect();
+    assert_eq!(snapshots.len(), 6);
+    crate::support::assert_near(
+        sum(&snapshots[5]["page"]["groups"], "bytes", |row| row["kind"] == "shmem"),
+        100 << 20,
+        10,
+    );
+}
