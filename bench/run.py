@@ -20,8 +20,8 @@ PROJECT = Path(__file__).resolve().parent.parent
 KMEM = os.environ.get("KMEM", str(PROJECT / "target/release/kmem"))
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 LOADS = {
-    "page faults": "./workload fault 400000 20000",
-    "mixed": "for i in $(seq 400); do ls -l /usr/bin | sort | gzip -1 >/dev/null; cat /proc/self/maps >/dev/shm/kmem-bench; done; rm /dev/shm/kmem-bench",
+    "page faults": "./workload fault 1000000 20000",
+    "mixed": "for i in $(seq 1000); do ls -l /usr/bin | sort | gzip -1 >/dev/null; cat /proc/self/maps >/dev/shm/kmem-bench; done; rm /dev/shm/kmem-bench",
 }
 # perf kmem aborts when a block is freed in pieces.
 SINGLE_PAGES = "-e kmem:mm_page_alloc --filter order==0 -e kmem:mm_page_free --filter order==0"

@@ -37,7 +37,7 @@ pub fn event_format(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let event = [&crate::kernel::format::Format::parse(&text).id.to_le_bytes(), bytes].concat();
     Tracepoints::new([&*text], Endian::Little, &mut Default::default())
-        .map(|known| drop(std::hint::black_box(known.decode(&event))))
+        .map(|known| _ = std::hint::black_box(known.decode(&event)))
         .is_ok()
 }
 

@@ -19,7 +19,7 @@ impl<R: Read> Window<R> {
     }
 
     /// The bytes at hand, which are at least `wanted` unless the stream ends first.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
         if self.end - self.start < wanted {
             self.refill(wanted)?;
@@ -48,7 +48,7 @@ impl<R: Read> Window<R> {
     }
 
     /// Passes over bytes that `peek` has shown.
-    #[inline]
+    #[inline(always)]
     pub fn consume(&mut self, length: usize) {
         let length = length.min(self.end - self.start);
         self.start += length;

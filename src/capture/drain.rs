@@ -181,8 +181,9 @@ impl Decoder {
         }
         match self.naming.tracepoints.decode(raw.raw) {
             Decoded::Event(payload) => {
-                let define = || self.naming.define(&payload, raw.stack, raw.time);
-                if let Ok(shape) = self.shapes.shape(&payload, raw.stack, self.epochs.at(raw.time), define) {
+                let stack = raw.stack(Endian::NATIVE);
+                let define = || self.naming.define(&payload, stack, raw.time);
+                if let Ok(shape) = self.shapes.shape(&payload, stack, self.epochs.at(raw.time), define) {
                     self.found.samples.push(sample_of(&raw, &payload, shape, lane.cpu));
                     lane.received += 1;
                 }

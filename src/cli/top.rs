@@ -155,13 +155,14 @@ impl Top {
 
     #[cfg(feature = "tui")]
     fn interact(&mut self, source: String) -> Result<()> {
-        use crate::tui::{Action, Contents, Screen, State};
+        use crate::tui::{Action, Contents, Keyboard, Screen, State};
         /// Nobody scrolls further, and a search covers what is sent.
         const ROWS: usize = 10_000;
         let take = || Screen::take(Target::new(None).screen().colour).context("cannot use the terminal");
         let mut state =
             State::new(self.monitor.first_grouping, self.monitor.grouping_count(), crate::view::top::MEASURES.len());
         let (mut screen, mut action) = (take()?, Some(Action::Refresh));
+        let keyboard = Keyboard::start().context("cannot use the terminal")?;
         let mut contents = Contents { source, report: Default::default(), stacks: Default::default() };
         while self.goes_on() {
             match action {
@@ -183,7 +184,7 @@ impl Top {
                 screen.draw(&mut state, &contents).context("cannot use the terminal")?;
             }
             let patience = if self.live.is_some() { Duration::ZERO } else { Duration::from_millis(100) };
-            action = match screen.next_input(patience).context("cannot use the terminal")? {
+            action = match keyboard.next(patience).context("cannot use the terminal")? {
                 Some(Some(key)) => Some(state.press(key, &contents.report.sections[0].table)),
                 Some(None) => Some(Action::Redraw),
                 None => (self.advance()? && !state.paused).then_some(Action::Refresh),

@@ -81,7 +81,7 @@ impl Read for Pipe {
                 return self
                     .file
                     .read(buffer)
-                    .inspect(|&length| drop(self.watch.consumed.fetch_add(length as u64, Relaxed)));
+                    .inspect(|&length| _ = self.watch.consumed.fetch_add(length as u64, Relaxed));
             }
         }
     }

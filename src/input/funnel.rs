@@ -53,22 +53,28 @@ impl Funnel {
         Funnel { builder: SiteBuilder::new(tracepoints), resolver, ..Funnel::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn shape(&mut self, tracepoints: &Tracepoints, payload: &Payload, stack: RawStack) -> Result<Shape> {
         let request = &payload.request;
         let bytes = if request.kind.is_free() { &[] } else { stack.bytes };
-        self.shapes.shape(payload, bytes, 0, || {
-            let top = addresses(bytes, stack.width, stack.endian).take(3);
-            self.resolver.vouch(top.chain((stack.ip != 0).then_some(stack.ip)));
-            let mut frame = |address| self.builder.frame(address, self.resolver.find(address));
-            let frames = addresses(bytes, stack.width, stack.endian).map(&mut frame).collect();
-            let call_site = (request.call_site != 0).then(|| frame(request.call_site));
-            let gfp = tracepoints.gfp_names.describe(request.gfp);
-            self.builder.define(payload, (&gfp, Some(request.gfp)), frames, call_site)
-        })
+        self.shapes.shape(
+            payload,
+            bytes,
+            0,
+            #[inline(never)]
+            || {
+                let top = addresses(bytes, stack.width, stack.endian).take(3);
+                self.resolver.vouch(top.chain((stack.ip != 0).then_some(stack.ip)));
+                let mut frame = |address| self.builder.frame(address, self.resolver.find(address));
+                let frames = addresses(bytes, stack.width, stack.endian).map(&mut frame).collect();
+                let call_site = (request.call_site != 0).then(|| frame(request.call_site));
+                let gfp = tracepoints.gfp_names.describe(request.gfp);
+                self.builder.define(payload, (&gfp, Some(request.gfp)), frames, call_site)
+            },
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, sample: Sample) {
         self.seen[sample.shape.kind as usize] += 1;
         self.sequencer.push(sample);

@@ -9,7 +9,7 @@ pub enum Endian {
 macro_rules! readers {
     ($($int:ident),*) => {
         impl Endian {$(
-            #[inline]
+            #[inline(always)]
             pub fn $int(self, bytes: &[u8], at: usize) -> Option<$int> {
                 let raw = *bytes.get(at..)?.first_chunk()?;
                 Some(match self {
@@ -26,7 +26,7 @@ readers!(u8, u16, u32, u64);
 impl Endian {
     pub const NATIVE: Endian = if cfg!(target_endian = "big") { Endian::Big } else { Endian::Little };
 
-    #[inline]
+    #[inline(always)]
     pub fn uint(self, bytes: &[u8], at: usize, width: usize) -> Option<u64> {
         match width {
             8 => self.u64(bytes, at),
@@ -50,19 +50,19 @@ impl<'a> Cursor<'a> {
         Cursor { rest, endian }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         let (taken, rest) = self.rest.split_at_checked(length)?;
         self.rest = rest;
         Some(taken)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u32(&mut self) -> Option<u32> {
         self.endian.u32(self.take(4)?, 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u64(&mut self) -> Option<u64> {
         self.endian.u64(self.take(8)?, 0)
     }

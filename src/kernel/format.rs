@@ -57,13 +57,13 @@ fn parse_field(text: &str) -> Option<(String, Field)> {
 }
 
 impl Field {
-    #[inline]
+    #[inline(always)]
     pub fn read(self, event: &[u8], endian: Endian) -> Option<u64> {
         endian.uint(event, self.offset, self.size)
     }
 
     /// The value with every bit set, which is how the kernel writes -1.
-    #[inline]
+    #[inline(always)]
     pub fn all_ones(self) -> u64 {
         u64::MAX >> (64 - 8 * self.size.clamp(1, 8))
     }

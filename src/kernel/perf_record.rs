@@ -55,13 +55,13 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// The length that a record's header claims, if the header is whole.
-    #[inline]
+    #[inline(always)]
     pub fn length(bytes: &[u8], endian: Endian) -> Option<usize> {
         endian.u16(bytes, 6).map(usize::from)
     }
 
     /// The first record of `bytes`, if it is whole and no shorter than its header.
-    #[inline]
+    #[inline(always)]
     pub fn first(bytes: &'a [u8], endian: Endian) -> Option<Record<'a>> {
         let body = bytes.get(HEADER_BYTES..Record::length(bytes, endian)?)?;
         Some(Record { kind: endian.u32(bytes, 0)?, misc: endian.u16(bytes, 4)?, body })
@@ -86,25 +86,24 @@ pub struct Sample<'a> {
     pub ip: u64,
     pub time: u64,
     pub cpu: Option<u32>,
-    /// The kernel's return addresses, eight bytes each.
-    pub stack: &'a [u8],
+    chain: &'a [u8],
     pub raw: &'a [u8],
     pub cgroup: u64,
 }
 
 impl Attributes {
-    #[inline]
+    #[inline(always)]
     fn has(&self, bit: u64) -> bool {
         self.sample_type & bit != 0
     }
 
     /// The bytes taken by those of the eight-byte `fields` that are present.
-    #[inline]
+    #[inline(always)]
     fn width(&self, fields: u64) -> usize {
         8 * (self.sample_type & fields).count_ones() as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sample<'a>(&self, body: &'a [u8], endian: Endian) -> Option<Sample<'a>> {
         let mut cursor = Cursor::new(body, endian);
         let mut parsed = Sample::default();
@@ -127,7 +126,7 @@ impl Attributes {
             self.skip_counts(&mut cursor)?;
         }
         if self.has(sample::CALLCHAIN) {
-            parsed.stack = kernel_part(counted(&mut cursor, 8)?, endian);
+            parsed.chain = counted(&mut cursor, 8)?;
         }
         if self.has(sample::RAW) {
             let length = cursor.u32()?;
@@ -167,7 +166,7 @@ impl Attributes {
     }
 
     /// The id that tells which event wrote a record. All events of a file put it in the same place.
-    #[inline]
+    #[inline(always)]
     pub fn id_of(&self, record: &Record, endian: Endian) -> Option<u64> {
         let (is_sample, length) = (record.kind == record::SAMPLE, record.body.len());
         let at = match (self.has(sample::IDENTIFIER), self.has(sample::ID)) {
@@ -189,19 +188,21 @@ impl Attributes {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn counted<'a>(cursor: &mut Cursor<'a>, item_bytes: usize) -> Option<&'a [u8]> {
     let count = usize::try_from(cursor.u64()?).ok()?;
     cursor.take(count.checked_mul(item_bytes)?)
 }
 
-/// The addresses between the kernel's context marker and the next one.
-#[inline]
-fn kernel_part(chain: &[u8], endian: Endian) -> &[u8] {
-    if endian.u64(chain, 0) != Some(KERNEL_CONTEXT) {
-        return &[];
+impl<'a> Sample<'a> {
+    /// The return addresses between the kernel's context marker and the next one, eight bytes each.
+    #[inline(always)]
+    pub fn stack(&self, endian: Endian) -> &'a [u8] {
+        if endian.u64(self.chain, 0) != Some(KERNEL_CONTEXT) {
+            return &[];
+        }
+        let chain = &self.chain[8..];
+        let is_marker = |entry: &[u8; 8]| endian.u64(entry, 0) >= Some(FIRST_CONTEXT_MARKER);
+        &chain[..chain.as_chunks().0.iter().position(is_marker).map_or(chain.len(), |entries| entries * 8)]
     }
-    let chain = &chain[8..];
-    let is_marker = |entry: &[u8]| endian.u64(entry, 0) >= Some(FIRST_CONTEXT_MARKER);
-    &chain[..chain.chunks_exact(8).position(is_marker).map_or(chain.len(), |entries| entries * 8)]
 }

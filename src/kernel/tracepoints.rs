@@ -90,7 +90,7 @@ pub struct Tracepoints {
 }
 
 /// The id, context and thread id with which every event begins.
-#[inline]
+#[inline(always)]
 pub fn common_fields(event: &[u8], endian: Endian) -> Option<(u16, Context, u32)> {
     let context = match endian.u8(event, 2)? {
         flags if flags & 0x40 != 0 => Context::Nmi,
@@ -129,7 +129,7 @@ impl Tracepoints {
         self.gfp_names.mask("GFP_KERNEL") == Some(0xd0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode<'a>(&self, event: &'a [u8]) -> Decoded<'a> {
         let Some((id, context, tid)) = common_fields(event, self.endian) else {
             return Decoded::TooShort;
@@ -179,7 +179,7 @@ impl Layout {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<'a>(&self, event: &'a [u8], endian: Endian, context: Context, tid: u32) -> Option<Payload<'a>> {
         let number = |field: Option<Field>| field.map_or(Some(0), |field| field.read(event, endian));
         let small = |field| number(field).map(|value| u8::try_from(value).unwrap_or(u8::MAX));

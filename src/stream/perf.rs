@@ -6,7 +6,7 @@ use crate::kernel::perf_record::{self, Record, record};
 use crate::kernel::tracepoints::Payload;
 use crate::model::{Shape, name_from_bytes};
 
-#[inline]
+#[inline(always)]
 pub fn sample_of(raw: &perf_record::Sample, payload: &Payload, shape: Shape, cpu: u16) -> Sample {
     // A task that has been reaped has lost its ids, but the payload still has the thread's.
     let (pid, tid) = raw.task.filter(|&(_, tid)| tid != u32::MAX).unwrap_or((UNKNOWN_PID, payload.tid));

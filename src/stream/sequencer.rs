@@ -65,7 +65,7 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, sample: Sample) {
         self.has_large_objects |= double_fire::is_large(&sample.shape);
         self.samples.push(sample);

@@ -23,7 +23,7 @@ type PackedRequest = [u64; 4];
 impl ShapeCache {
     /// `stack` is any text or bytes that stand for the stack. `epoch` must change whenever the same
     /// bytes could mean other functions.
-    #[inline]
+    #[inline(always)]
     pub fn shape(
         &mut self,
         payload: &Payload,
@@ -52,7 +52,7 @@ impl ShapeCache {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn pack(request: &Request) -> PackedRequest {
     let small = [
         request.kind as u8,
@@ -68,7 +68,7 @@ fn pack(request: &Request) -> PackedRequest {
     [u64::from_le_bytes(small), request.gfp, request.call_site, sizes]
 }
 
-#[inline]
+#[inline(always)]
 fn bare_shape(request: &Request) -> Result<Shape> {
     if u64::from(request.order) > limits::ORDER {
         return Err(limits::exceeded("the order of an event", request.order, limits::ORDER));

@@ -73,7 +73,7 @@ impl Tasks {
     }
 
     /// The index in `listed` of the sample's task, which is added if need be.
-    #[inline]
+    #[inline(always)]
     pub fn index(&mut self, sample: &Sample, listed: &mut Vec<Task>) -> u16 {
         let known = self.known.entry(sample.tid).or_insert_with(|| stranger(sample.tid, sample.pid));
         if sample.cgroup != 0 && sample.cgroup != known.cgroup_id {
@@ -150,7 +150,7 @@ impl Tasks {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn list(known: &mut Known, batch: u64, listed: &mut Vec<Task>) -> u16 {
     match known.listed {
         Some((listed_in, index)) if listed_in == batch => index,

@@ -164,7 +164,7 @@ impl Monitor {
             remembered.values().fold(0u64, |sum, more| sum.wrapping_add(*more))
         });
         let title = format!(
-            "{}, {}: live {}, change {}, peak {}, allocating {}/s",
+            "{}, {}: live {}, change {}, peak {}, {}/s",
             layer.things(),
             duration(now - start),
             size(live),

@@ -9,7 +9,7 @@ pub fn have(available: bool, what: &str) -> bool {
         let test = std::thread::current().name().unwrap_or("a test").to_owned();
         assert!(std::env::var_os("KMEM_NO_SKIPS").is_none(), "{test} needs {what}");
         // Straight to the descriptor, because the harness hides what passing tests print.
-        writeln!(std::io::stderr(), "SKIPPED {test}: needs {what}").unwrap();
+        std::io::stderr().write_all(format!("SKIPPED {test}: needs {what}\n").as_bytes()).unwrap();
     }
     available
 }

@@ -95,6 +95,18 @@ fn the_running_system_can_be_watched() {
 }
 
 #[test]
+fn top_ends_with_its_terminal() {
+    let Some(terminal) = Terminal::open() else { return };
+    terminal.press(
+        &format!("'trap \"\" HUP; exec {KMEM} top -i {}' Enter", project("samples/leak.kmem").display()),
+        "probe_fill_pool",
+    );
+    let pid = terminal.tmux("display -p '#{pane_pid}'");
+    drop(terminal);
+    shell("/", &format!("for i in $(seq 200); do grep -qs 'State:.[RS]' /proc/{0}/status || exit 0; sleep 0.05; done; kill -9 {0}; exit 1", pid.trim())).ok();
+}
+
+#[test]
 fn snapshots_can_be_logged() {
     let Some(host) = Host::new() else { return };
     let script = "f=/dev/shm/kmem-top-$$; kmem top -b -d 0.5 -n 6 --sample 16 --by kind --format json | { read -r; workload fill $f 25600; echo {; cat; }; rm $f";

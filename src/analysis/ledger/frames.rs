@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 const LEAF_SHIFT: u32 = 6;
 const LEAF_FRAMES: u64 = 1 << LEAF_SHIFT;
-const RECENT_LEAVES: usize = 512;
+const RECENT_LEAVES: usize = 2048;
 
 /// In a leaf's slot or in the directory: the rest is an index into `blocks`.
 const BLOCK: u32 = 1 << 31;
@@ -34,12 +34,18 @@ pub struct Taken {
 }
 
 /// An allocation of order 0 lives in its frame's slot. Any other is a block that slots point to.
-#[derive(Clone)]
-struct Leaf {
-    occupied: u64,
-    slots: [u32; LEAF_FRAMES as usize],
-    stamps: [u64; LEAF_FRAMES as usize],
+type Leaf = [Slot; LEAF_FRAMES as usize];
+
+/// Packed, so that an event touches one cache line.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+pub struct Slot {
+    /// `EMPTY`, a block, or a group and a migrate type.
+    holder: u32,
+    stamp: u64,
 }
+
+const EMPTY: u32 = BLOCK - 1;
 
 struct Block {
     owner: Owner,
@@ -62,46 +68,31 @@ pub struct Frames {
     pub steps: u64,
 }
 
-/// The bits of the leaf `key` that lie in `first..=last`.
-fn mask(key: u64, first: u64, last: u64) -> u64 {
+/// The slots of the leaf `key` that lie in `first..=last`.
+fn within(key: u64, first: u64, last: u64) -> std::ops::Range<usize> {
     let base = key << LEAF_SHIFT;
-    let (low, high) = (first.max(base) - base, last.min(base + (LEAF_FRAMES - 1)) - base);
-    (u64::MAX << low) & (u64::MAX >> (63 - high))
+    (first.max(base) - base) as usize..(last.min(base + (LEAF_FRAMES - 1)) - base) as usize + 1
 }
 
-fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let bit = (mask != 0).then(|| mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        bit
-    })
-}
+impl Slot {
+    /// For a slot that is neither empty nor a block's.
+    #[inline(always)]
+    fn owner(self) -> Owner {
+        let migrate = MigrateType::ALL[((self.holder >> MIGRATE_SHIFT) as usize).min(MigrateType::ALL.len() - 1)];
+        Owner { group: self.holder & ((1 << MIGRATE_SHIFT) - 1), stamp: self.stamp, order: 0, migrate }
+    }
 
-#[inline(always)]
-fn single(slot: u32, stamp: u64) -> Owner {
-    let migrate = MigrateType::ALL[((slot >> MIGRATE_SHIFT) as usize).min(MigrateType::ALL.len() - 1)];
-    Owner { group: slot & ((1 << MIGRATE_SHIFT) - 1), stamp, order: 0, migrate }
-}
-
-pub struct Slot<'a> {
-    leaf: &'a mut Leaf,
-    bit: usize,
-}
-
-impl Slot<'_> {
     #[inline(always)]
     pub fn take(&mut self) -> Option<Owner> {
-        let was_owned = self.leaf.occupied >> self.bit & 1 == 1;
-        self.leaf.occupied &= !(1 << self.bit);
-        was_owned.then(|| single(self.leaf.slots[self.bit], self.leaf.stamps[self.bit]))
+        let before = *self;
+        self.holder = EMPTY;
+        (before.holder != EMPTY).then(|| before.owner())
     }
 
     /// `owner` has order 0.
     #[inline(always)]
     pub fn give(&mut self, owner: Owner) {
-        self.leaf.occupied |= 1 << self.bit;
-        self.leaf.slots[self.bit] = owner.group | (owner.migrate as u32) << MIGRATE_SHIFT;
-        self.leaf.stamps[self.bit] = owner.stamp;
+        *self = Slot { holder: owner.group | (owner.migrate as u32) << MIGRATE_SHIFT, stamp: owner.stamp };
     }
 }
 
@@ -121,12 +112,11 @@ impl Frames {
 
     /// The slot of one frame, unless the frame is part of a block. This is the path of most events.
     #[inline(always)]
-    pub fn slot(&mut self, frame: u64, create: bool) -> Option<Slot<'_>> {
+    pub fn slot(&mut self, frame: u64, create: bool) -> Option<&mut Slot> {
         let key = frame >> LEAF_SHIFT;
         let recent = self.recent[key as usize % RECENT_LEAVES];
         let index = if recent.0 == key + 1 { recent.1 } else { self.find_leaf(key, create)? };
-        let (leaf, bit) = (&mut self.leaves[index as usize], (frame % LEAF_FRAMES) as usize);
-        (leaf.occupied >> bit & 1 == 0 || leaf.slots[bit] & BLOCK == 0).then_some(Slot { leaf, bit })
+        Some(&mut self.leaves[index as usize][(frame % LEAF_FRAMES) as usize]).filter(|slot| slot.holder & BLOCK == 0)
     }
 
     #[inline(never)]
@@ -145,26 +135,21 @@ impl Frames {
         let mut run = (0, 0);
         for key in self.keys_between(first >> LEAF_SHIFT, last >> LEAF_SHIFT) {
             let Some(mut entry) = self.directory.get(&key).copied() else { continue };
-            let mask = mask(key, first, last);
-            if entry & BLOCK != 0 && mask == u64::MAX {
+            let places = within(key, first, last);
+            if entry & BLOCK != 0 && places.len() == LEAF_FRAMES as usize {
                 self.directory.remove(&key);
                 self.extend_run(&mut run, (entry, LEAF_FRAMES), superseded, report);
                 continue;
             } else if entry & BLOCK != 0 {
                 entry = self.new_leaf(key, Some(entry));
             }
-            let taken = self.leaves[entry as usize].occupied & mask;
-            self.leaves[entry as usize].occupied ^= taken;
-            for bit in bits(taken) {
-                let leaf = &self.leaves[entry as usize];
-                match leaf.slots[bit] {
-                    slot if slot & BLOCK != 0 => self.extend_run(&mut run, (slot, 1), superseded, report),
-                    slot => report(Taken {
-                        owner: single(slot, leaf.stamps[bit]),
-                        frames: 1,
-                        is_last: true,
-                        was_superseded: superseded,
-                    }),
+            for place in places {
+                let slot = self.leaves[entry as usize][place];
+                self.leaves[entry as usize][place].holder = EMPTY;
+                match slot.holder {
+                    EMPTY => {}
+                    block if block & BLOCK != 0 => self.extend_run(&mut run, (block, 1), superseded, report),
+                    _ => report(Taken { owner: slot.owner(), frames: 1, is_last: true, was_superseded: superseded }),
                 }
             }
         }
@@ -179,13 +164,11 @@ impl Frames {
                 visit(key << LEAF_SHIFT, LEAF_FRAMES, block(entry));
                 continue;
             }
-            let leaf = &self.leaves[entry as usize];
-            for bit in bits(leaf.occupied) {
-                let slot = leaf.slots[bit];
+            for (place, slot) in (0..).zip(self.leaves[entry as usize]).filter(|(_, slot)| slot.holder != EMPTY) {
                 visit(
-                    key << LEAF_SHIFT | bit as u64,
+                    key << LEAF_SHIFT | place,
                     1,
-                    if slot & BLOCK != 0 { block(slot) } else { single(slot, leaf.stamps[bit]) },
+                    if slot.holder & BLOCK != 0 { block(slot.holder) } else { slot.owner() },
                 );
             }
         }
@@ -226,7 +209,7 @@ impl Frames {
     /// Gives `count` frames from `first`, which must have no owner, to `owner`.
     pub fn give(&mut self, first: u64, count: u64, owner: Owner) {
         if owner.order == 0
-            && let Some(mut slot) = self.slot(first, true)
+            && let Some(slot) = self.slot(first, true)
         {
             return slot.give(owner);
         }
@@ -235,14 +218,12 @@ impl Frames {
         let block = Block { owner, frames_left: (last - first + 1) as u32, was_superseded: false };
         let slot = BLOCK | store(&mut self.blocks, &mut self.spare_blocks, block);
         for key in first >> LEAF_SHIFT..=last >> LEAF_SHIFT {
-            let mask = mask(key, first, last);
-            if mask == u64::MAX {
+            let places = within(key, first, last);
+            if places.len() == LEAF_FRAMES as usize {
                 self.spare_leaves.extend(self.directory.insert(key, slot));
                 self.recent[key as usize % RECENT_LEAVES] = (0, 0);
             } else {
-                let leaf = self.leaf(key);
-                leaf.occupied |= mask;
-                bits(mask).for_each(|bit| leaf.slots[bit] = slot);
+                self.leaf(key)[places].fill(Slot { holder: slot, stamp: 0 });
             }
         }
     }
@@ -256,20 +237,21 @@ impl Frames {
     #[inline(never)]
     fn new_leaf(&mut self, key: u64, slot: Option<u32>) -> u32 {
         if self.spare_leaves.is_empty() && self.leaves.len() >= self.next_sweep {
-            let is_empty = |_: &u64, entry: &mut u32| *entry & BLOCK == 0 && self.leaves[*entry as usize].occupied == 0;
+            let is_empty = |_: &u64, entry: &mut u32| {
+                *entry & BLOCK == 0 && self.leaves[*entry as usize].iter().all(|slot| slot.holder == EMPTY)
+            };
             self.spare_leaves.extend(self.directory.extract_if(is_empty).map(|(_, index)| index));
             self.recent.fill((0, 0));
             // Sweeping again is worth it only after work in proportion to the directory.
             let in_use = self.leaves.len() - self.spare_leaves.len();
-            self.next_sweep = in_use + self.directory.len() / 4 + 1024;
+            self.next_sweep = in_use + self.directory.len() / 2 + 8192;
         }
         let index = self.spare_leaves.pop().unwrap_or_else(|| {
-            self.leaves.push(Leaf { occupied: 0, slots: [0; _], stamps: [0; _] });
+            self.leaves.push([Slot { holder: EMPTY, stamp: 0 }; _]);
             self.leaves.len() as u32 - 1
         });
-        if let Some(slot) = slot {
-            self.leaves[index as usize].slots.fill(slot);
-            self.leaves[index as usize].occupied = u64::MAX;
+        if let Some(holder) = slot {
+            self.leaves[index as usize].fill(Slot { holder, stamp: 0 });
         }
         self.directory.insert(key, index);
         index

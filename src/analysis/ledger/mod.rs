@@ -153,7 +153,7 @@ impl Ledger {
         if event.shape.order != 0 || !(is_alloc || event.shape.kind == Kind::PageFree) {
             return false;
         }
-        let Some(mut slot) = self.frames.slot(scale.span(event).0, is_alloc) else { return false };
+        let Some(slot) = self.frames.slot(scale.span(event).0, is_alloc) else { return false };
         let totals = &mut self.totals[layer as usize];
         let amount = Amount { count: scale.weight(0), bytes: scale.bytes(1), requested: 0 };
         match (is_alloc, slot.take()) {

@@ -108,7 +108,7 @@ fn naive(events: &[Event], page_size: u64) -> serde_json::Value {
 }
 
 fn random_story(random: &mut fastrand::Rng, length: usize) -> Vec<Event> {
-    let (span, base) = (1 << random.u8(4..20), random.u64(..1 << 52) & !0xffff);
+    let (span, base) = (1 << if length > 1000 { 26 } else { random.u8(4..20) }, random.u64(..1 << 52) & !0xffff);
     let highest_order = random.u8(0..11);
     let mut story = Vec::new();
     for _ in 0..length {
@@ -131,7 +131,7 @@ fn random_stories_match_the_naive_model_and_its_sums() {
     for seed in 0..150 {
         let mut random = fastrand::Rng::with_seed(seed);
         // The long ones make the ledger collect its empty leaves.
-        let story = random_story(&mut random, if seed % 10 == 0 { 12_000 } else { 600 });
+        let story = random_story(&mut random, if seed % 30 == 0 { 30_000 } else { 600 });
         let machine = Machine { page_size: 4096 << (seed % 5), ..Machine::default() };
         let found = outcome(&analyse(&machine, &story, random.usize(1..500)));
         assert_eq!(found, naive(&story, machine.page_size), "seed {seed}");

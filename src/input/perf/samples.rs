@@ -52,7 +52,7 @@ impl Decoder {
     }
 
     /// Records that perf made up have no id, and are laid out like the first event's.
-    #[inline]
+    #[inline(always)]
     fn event_of(&self, record: &Record) -> Option<&(Attributes, bool)> {
         let first = self.events.first()?;
         match first.0.id_of(record, self.endian).filter(|&id| id != 0 && self.events.len() > 1) {
@@ -61,7 +61,7 @@ impl Decoder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, record: &Record, funnel: &mut Funnel) {
         let count_at = |at| self.endian.u64(record.body, at).unwrap_or(0);
         match record.kind {
@@ -83,7 +83,7 @@ impl Decoder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_sample(&mut self, record: &Record, funnel: &mut Funnel) -> Result<()> {
         let unreadable = |reason| Err(crate::error::Error::new(reason));
         let Some((attributes, is_kmem)) = self.event_of(record) else {
@@ -106,7 +106,12 @@ impl Decoder {
                 let shape = funnel.shape(
                     &self.tracepoints,
                     &payload,
-                    RawStack { bytes: raw.stack, ip: raw.ip, width: 8, endian: self.endian },
+                    RawStack {
+                        bytes: if payload.request.kind.is_free() { &[] } else { raw.stack(self.endian) },
+                        ip: raw.ip,
+                        width: 8,
+                        endian: self.endian,
+                    },
                 )?;
                 funnel.push(sample_of(&raw, &payload, shape, cpu));
                 Ok(())

@@ -145,7 +145,7 @@ impl Parser {
         }
         match Head::parse(line) {
             Some(head)
-                if !head.fields.starts_with("PERF_RECORD_") && !(line.starts_with('#') && head.comm.is_none()) =>
+                if !head.fields.starts_with("PERF_RECORD_") && (head.comm.is_some() || !line.starts_with('#')) =>
             {
                 self.head(&head, number, funnel)
             }
