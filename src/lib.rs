@@ -1,6 +1,7 @@
 //! kmem tells where the Linux kernel's memory went.
 //!
-//! A program can record a region of itself with [`Region`]. The `kmem` program is [`run`]. `docs/architecture.md` has the map of the modules.
+//! A program can record a region of itself with [`Region`]. The `kmem` program is [`run`].
+//! `docs/architecture.md` has the map of the modules.
 
 #![deny(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks)]
 

@@ -5,6 +5,11 @@ use num_format::{Locale, ToFormattedString};
 pub const SECOND: u64 = 1_000_000_000;
 pub const MILLISECOND: u64 = 1_000_000;
 
+/// The rate of `amount` over `nanoseconds`, or zero if no time has passed.
+pub fn per_second(amount: u64, nanoseconds: u64) -> u64 {
+    (u128::from(amount) * u128::from(SECOND)).checked_div(nanoseconds.into()).unwrap_or(0) as u64
+}
+
 /// `1,234`, whatever the locale.
 pub fn commas(number: u64) -> String {
     number.to_formatted_string(&Locale::en)

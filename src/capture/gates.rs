@@ -66,7 +66,10 @@ pub fn cannot_open(cause: &io::Error) -> Error {
             sysctl("perf_event_max_stack").unwrap_or(127)
         ))
         .hint("Ask for fewer frames, or raise the limit with sysctl kernel.perf_event_max_stack."),
-        _ => error.hint("kmem records on Linux 4.1 or later. On an older kernel, record with perf or trace-cmd: kmem reads their files."),
+        _ => error.hint(
+            "kmem records on Linux 4.1 or later. On an older kernel, record with perf or trace-cmd: \
+                 kmem reads their files.",
+        ),
     }
 }
 

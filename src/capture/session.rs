@@ -268,7 +268,10 @@ impl Drop for Session {
 
 /// Tries again with less, for as long as the kernel refuses something that can be done without.
 fn open_cpus(cpus: &[u16], setup: &mut Setup) -> Result<Opened> {
-    let is = |error: &OpenError, codes: &[i32]| matches!(error, OpenError::Event(cause) if cause.raw_os_error().is_some_and(|code| codes.contains(&code)));
+    let is = |error: &OpenError, codes: &[i32]| match error {
+        OpenError::Event(cause) => cause.raw_os_error().is_some_and(|code| codes.contains(&code)),
+        OpenError::Ring(_) => false,
+    };
     let too_new = [libc::EINVAL, libc::E2BIG];
     loop {
         let attempts = cpus.iter().map(|&cpu| Ok((cpu, CpuEvents::open(setup, cpu)?)));

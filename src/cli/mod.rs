@@ -5,6 +5,7 @@ mod convert;
 mod export;
 mod info;
 mod manual;
+mod messages;
 mod output;
 mod query;
 mod record;

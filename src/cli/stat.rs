@@ -1,8 +1,6 @@
 //! `kmem stat`.
 
-use super::output::OutputArguments;
-use super::query::QueryArguments;
-use super::source::SourceArguments;
+use super::views::Common;
 use crate::analysis::Moment;
 use crate::error::{Error, Result};
 use crate::key::Key;
@@ -47,11 +45,13 @@ pub struct Arguments {
     ///
     /// By default a table for --by shows 25 rows, and all else shows every row. With both --caller
     /// and --alloc, it applies to the one that came last before it.
-    #[arg(short, long, value_name = "N", action = ArgAction::Append, allow_negative_numbers = true, value_parser = parse_rows)]
+    #[arg(short, long, value_name = "N", action = ArgAction::Append, allow_negative_numbers = true)]
+    #[arg(value_parser = parse_rows)]
     line: Vec<usize>,
 
     /// Add a histogram of lifetimes, and to tables the share that was freed within TIME [default: 10ms]
-    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "10ms", value_parser = crate::units::parse_duration)]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "10ms")]
+    #[arg(value_parser = crate::units::parse_duration)]
     lifetimes: Option<u64>,
 
     /// Compare the traced change with /proc/meminfo's, kind by kind. --live --by kind does so where it can
@@ -63,13 +63,7 @@ pub struct Arguments {
     summary: bool,
 
     #[command(flatten)]
-    source: SourceArguments,
-
-    #[command(flatten)]
-    query: QueryArguments,
-
-    #[command(flatten)]
-    output: OutputArguments,
+    common: Common,
 }
 
 #[derive(clap::Args)]
@@ -95,19 +89,19 @@ impl MomentArguments {
 }
 
 pub fn run(arguments: Arguments, matches: &ArgMatches) -> Result<u8> {
-    let request = Request {
-        query: arguments.query.query(arguments.source.layers.chosen()),
-        moment: arguments.moment.chosen(),
-        short_life: arguments.lifetimes,
-        meminfo: arguments.meminfo,
-        tables: arguments.tables(matches)?,
-        summary_first: arguments.summary,
-    };
-    let output = &arguments.output;
-    if output.format == Format::Csv && request.tables.len() > 1 {
+    let (tables, output) = (arguments.tables(matches)?, &arguments.common.output);
+    if output.format == Format::Csv && tables.len() > 1 {
         return Err(Error::usage("a CSV holds one table").hint("Ask for --alloc on its own, or use --format json."));
     }
-    arguments.source.with_input(&output.target(), output.takes_stdout(), |input| {
+    arguments.common.run(|input, query| {
+        let request = Request {
+            query,
+            moment: arguments.moment.chosen(),
+            short_life: arguments.lifetimes,
+            meminfo: arguments.meminfo,
+            tables,
+            summary_first: arguments.summary,
+        };
         output.deliver(&stat::report(input, &request)?).map(|()| 0)
     })
 }
@@ -131,7 +125,7 @@ impl Arguments {
         let perfs = if self.caller.is_empty() { Vec::new() } else { Grouping::Callers.keys(Layer::Page) };
         // perf's layout has no room for more columns, and a peak without its holders says little.
         let is_plain = !self.by.is_empty() || (!perfs.is_empty() && (self.moment.peak || self.lifetimes.is_some()));
-        let wants_holders = self.moment.peak && self.alloc.is_empty() && self.output.format == Format::Table;
+        let wants_holders = self.moment.peak && self.alloc.is_empty() && self.common.output.format == Format::Table;
         let groups = match is_plain {
             true => Some(Grouping::Keys(Key::union(&perfs, &self.by))),
             false if perfs.is_empty() => wants_holders.then(|| Grouping::Keys(vec![Key::Caller])),
@@ -139,7 +133,7 @@ impl Arguments {
         };
         let groupings = [groups, (!self.alloc.is_empty()).then_some(Grouping::Addresses)];
         let table = |grouping: Grouping| TableRequest {
-            limit: (matches!(grouping, Grouping::Keys(_)) && self.output.format == Format::Table)
+            limit: (matches!(grouping, Grouping::Keys(_)) && self.common.output.format == Format::Table)
                 .then_some(DEFAULT_ROWS),
             sort: Default::default(),
             grouping,
@@ -174,7 +168,8 @@ impl Arguments {
             }
         }
         // perf's slab table starts with the most wasteful caller. Programs are promised the largest first.
-        for table in tables.iter_mut().filter(|table| table.grouping.is_perfs() && self.output.format == Format::Table)
+        for table in
+            tables.iter_mut().filter(|table| table.grouping.is_perfs() && self.common.output.format == Format::Table)
         {
             let sort = &mut table.sort[Layer::Slab as usize];
             if sort.is_empty() {

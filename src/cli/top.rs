@@ -19,7 +19,8 @@ use std::time::{Duration, Instant};
 ///
 /// Press ? for the keys. Live bytes are those allocated since top started and not yet freed.
 #[derive(clap::Args)]
-#[command(after_long_help = super::manual::TOP, mut_arg("input", |input| input.help("Browse this recording instead of the running system")))]
+#[command(after_long_help = super::manual::TOP)]
+#[command(mut_arg("input", |input| input.help("Browse this recording instead of the running system")))]
 pub struct Arguments {
     /// Print plain snapshots, for logs. That is the default where the output is not a terminal
     #[arg(short, long)]
@@ -38,7 +39,8 @@ pub struct Arguments {
     by: Vec<Key>,
 
     /// The rows of a snapshot, or all with -1
-    #[arg(short, long, value_name = "N", default_value = "20", allow_negative_numbers = true, value_parser = parse_rows)]
+    #[arg(short, long, value_name = "N", default_value = "20", allow_negative_numbers = true)]
+    #[arg(value_parser = parse_rows)]
     line: usize,
 
     /// The form of a snapshot; any but the table implies -b

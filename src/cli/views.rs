@@ -6,6 +6,7 @@ use super::record::LayerArguments;
 use super::source::{SourceArguments, SupplementArguments};
 use super::stat::{MomentArguments, parse_rows};
 use super::{console, manual};
+use crate::analysis::Query;
 use crate::error::{Context, Error, Result};
 use crate::input::{Input, Supplements};
 use crate::key::Key;
@@ -19,7 +20,7 @@ const LIMIT_PASSED: u8 = 3;
 
 /// What every analysing command takes.
 #[derive(clap::Args)]
-struct Common {
+pub struct Common {
     #[command(flatten)]
     source: SourceArguments,
 
@@ -27,11 +28,11 @@ struct Common {
     query: QueryArguments,
 
     #[command(flatten)]
-    output: OutputArguments,
+    pub output: OutputArguments,
 }
 
 impl Common {
-    fn run(&self, analyse: impl FnOnce(&mut Input, crate::analysis::Query) -> Result<u8>) -> Result<u8> {
+    pub fn run(&self, analyse: impl FnOnce(&mut Input, Query) -> Result<u8>) -> Result<u8> {
         let query = self.query.query(self.source.layers.chosen());
         self.source.with_input(&self.output.target(), self.output.takes_stdout(), |input| analyse(input, query))
     }
@@ -134,7 +135,7 @@ impl Frag {
 #[command(after_long_help = manual::SCRIPT)]
 pub struct Script {
     /// Only the events that touch this page frame or slab pointer, in decimal or with 0x
-    #[arg(long, visible_alias = "ptr", value_name = "NUMBER", value_parser = |text: &str| parse_integer(text).ok_or("expected a number"))]
+    #[arg(long, visible_alias = "ptr", value_name = "NUMBER", value_parser = parse_address)]
     pfn: Option<u64>,
 
     /// Only the events of this allocation
@@ -147,6 +148,10 @@ pub struct Script {
 
     #[command(flatten)]
     common: Common,
+}
+
+fn parse_address(text: &str) -> Result<u64, &'static str> {
+    parse_integer(text).ok_or("expected a number")
 }
 
 impl Script {

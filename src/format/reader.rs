@@ -122,7 +122,8 @@ impl<R: Read> Reader<R> {
         }
         if !self.ended {
             notes.push(Note::incomplete(
-                "The recording is incomplete: it was cut short, or is still being written. This is what it holds so far.",
+                "The recording is incomplete: it was cut short, or is still being written. This is what \
+                 it holds so far.",
             ));
         }
     }

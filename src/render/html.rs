@@ -15,7 +15,10 @@ fn shown(value: &Value) -> Value {
 
 fn section(section: &Section) -> serde_json::Value {
     let table = &section.table;
-    let column = |column: &crate::report::Column| json!({"key": column.key, "title": column.title, "unit": format!("{:?}", column.unit), "hidden": column.audience == Audience::Programs});
+    let column = |column: &crate::report::Column| {
+        let (unit, hidden) = (format!("{:?}", column.unit), column.audience == Audience::Programs);
+        json!({"key": column.key, "title": column.title, "unit": unit, "hidden": hidden})
+    };
     json!({
         "name": section.path.last(),
         "title": printable(&section.title),

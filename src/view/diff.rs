@@ -97,8 +97,9 @@ fn compare(tables: [&Table; 2], layer: Layer, keys: &[Key], moment: Moment, limi
     let counts =
         ["count_before", "count_after"].map(|key| Column::new(key, "", Unit::Count).only_for(Audience::Programs));
     let columns: Vec<Column> = keys.iter().map(|key| key.column(layer)).chain(bytes).chain(counts).collect();
-    let cells = |(values, sums): &(&[Value], [u64; 4])| {
-        [values, &[sums[0].into(), sums[1].into(), Value::Signed(delta(sums[0], sums[1])), sums[2].into(), sums[3].into()][..]].concat()
+    let cells = |&(values, [before, after, count_before, count_after]): &(&[Value], [u64; 4])| {
+        let change = Value::Signed(delta(before, after));
+        [values, &[before.into(), after.into(), change, count_before.into(), count_after.into()]].concat()
     };
     let totals = bytes.into_iter().zip([before.into(), after.into(), Value::Signed(delta(before, after))]);
     report.add(

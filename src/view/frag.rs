@@ -1,7 +1,7 @@
 //! `kmem frag`: whose high-order requests fail, and who fragments memory.
 
 use super::summary::{BYTES, COUNT};
-use super::{pageblocks, trust};
+use super::{buddyinfo, pageblocks, trust};
 use crate::analysis::{Allocation, Analysis, GroupId, Observer, Query, Rows, Scene};
 use crate::error::Result;
 use crate::kernel::gfp::has_flag;
@@ -11,8 +11,6 @@ use crate::report::{Column, Layout, Report, Section, Table, Unit, Value, share};
 use crate::units::{commas, counted, size};
 use hashbrown::{HashMap, HashSet};
 use std::cmp::Reverse;
-
-const SPARKLINE_POINTS: usize = 24;
 
 pub struct Request {
     pub query: Query,
@@ -133,11 +131,27 @@ pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
     ] {
         report.add(Section::new(&[name], title, Layout::Plain, table.limited(request.limit)), true);
     }
-    report.sections.extend(free_blocks(&analysis));
+    report.sections.extend(buddyinfo::free_blocks(&analysis));
     let gaps = [
-        (!is_known, format!("The recording does not state the pageblock order, so {order} is assumed. If that is wrong, pass --pageblock-order.")),
-        (!recording.holds.fallbacks, "The recording has no fallback events. If they were not recorded, use kmem record, or add -e kmem:mm_page_alloc_extfrag.".to_owned()),
-        (recording.machine.sample_shift > 0, "Sampling misses most sparsely pinned pageblocks. Record without --sample to count them.".to_owned()),
+        (
+            !is_known,
+            format!(
+                "The recording does not state the pageblock order, so {order} is assumed. If that is \
+                 wrong, pass --pageblock-order."
+            ),
+        ),
+        (
+            !recording.holds.fallbacks,
+            "The recording has no fallback events. If they were not recorded, use kmem record, or \
+                 add -e kmem:mm_page_alloc_extfrag."
+                .to_owned(),
+        ),
+        (
+            recording.machine.sample_shift > 0,
+            "Sampling misses most sparsely pinned pageblocks. Record without --sample to count \
+                 them."
+                .to_owned(),
+        ),
     ];
     report.trust.warnings.extend(gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text));
     trust::explain_callers(&analysis, named, &mut report.trust);
@@ -257,44 +271,4 @@ fn headline(failures: &Table, fallbacks: &Table, pinned: &Table, pageblocks: u64
         }),
     ];
     sentences.into_iter().filter(|sentence| !sentence.is_empty()).collect::<Vec<_>>().join(" ")
-}
-
-/// From `/proc/buddyinfo`, summed over all zones.
-fn free_blocks(analysis: &Analysis) -> Option<Section> {
-    let (from, to) = analysis.query.window.bounds(&analysis.recording);
-    let mut by_order: Vec<Vec<u64>> = Vec::new();
-    let snapshots =
-        analysis.recording.snapshots("buddyinfo").iter().filter(|snapshot| (from..=to).contains(&snapshot.time));
-    for (index, snapshot) in snapshots.enumerate() {
-        for (order, count) in snapshot
-            .text
-            .lines()
-            .flat_map(|line| line.split_whitespace().skip(4).take(crate::limits::ORDER as usize).enumerate())
-        {
-            by_order.resize(by_order.len().max(order + 1), Vec::new());
-            by_order[order].resize(index + 1, 0);
-            by_order[order][index] += u64::from(count.parse::<u32>().unwrap_or(0));
-        }
-    }
-    let count = |key, title| Column::new(key, title, Unit::Count);
-    let columns = [
-        Key::Order.column(Layer::Page),
-        count("first", "At the start"),
-        count("least", "Fewest"),
-        count("last", "At the end"),
-        count("trend", "Trend"),
-    ];
-    let row = |(order, counts): (usize, &Vec<u64>)| {
-        let [first, least, last] =
-            [counts.first(), counts.iter().min(), counts.last()].map(|count| Value::from(count.copied()));
-        vec![(order as u64).into(), first, least, last, Value::thinned(counts, SPARKLINE_POINTS)]
-    };
-    (!by_order.is_empty()).then(|| {
-        Section::new(
-            &["free_blocks"],
-            "Free blocks over time",
-            Layout::Plain,
-            Table::new(&columns, by_order.iter().enumerate().map(row)),
-        )
-    })
 }

@@ -107,7 +107,8 @@ pub fn obstacle(analysis: &Analysis) -> Option<&'static str> {
         Some("There is nothing to compare with /proc/meminfo. Record pages with kmem record.")
     } else if query.filter.is_set() || query.window != Window::default() || recording.pauses > 0 {
         Some(
-            "/proc/meminfo covers the whole system all the time, so it cannot be compared under a filter, a window or pauses.",
+            "/proc/meminfo covers the whole system all the time, so it cannot be compared under a \
+                 filter, a window or pauses.",
         )
     } else {
         None

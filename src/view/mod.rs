@@ -1,6 +1,7 @@
 //! Each view answers one question, as a report.
 
 pub mod allocations;
+mod buddyinfo;
 pub mod diff;
 pub mod frag;
 pub mod groups;

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::key::Key;
 use crate::model::{Batch, Layer, Machine, Replay};
 use crate::report::{Column, Layout, Report, Section, Table, Unit, Value};
-use crate::units::{SECOND, duration, signed_size, size};
+use crate::units::{duration, per_second, signed_size, size};
 use hashbrown::HashMap;
 
 const GROUPINGS: [&[Key]; 5] = [&[Key::Caller], &[Key::Comm, Key::Pid], &[Key::Module], &[Key::Cgroup], &[Key::Kind]];
@@ -122,8 +122,7 @@ impl Monitor {
             let since = |row: &Row| {
                 row.amount.bytes.saturating_sub(self.groupings[index].allocated.get(row.values).copied().unwrap_or(0))
             };
-            let rates =
-                self.remember(index, |row| (u128::from(since(row)) * u128::from(SECOND) / u128::from(elapsed)) as u64);
+            let rates = self.remember(index, |row| per_second(since(row), elapsed));
             (self.groupings[index].allocated, self.groupings[index].rates) =
                 (self.remember(index, |row| row.amount.bytes), rates);
         }

@@ -18,7 +18,8 @@ pub fn assess(analysis: &Analysis, layers: &[Layer]) -> Trust {
         let share = 100.0 * recording.lost as f64 / (recording.lost as f64 + recording.events as f64);
         let bound = if recording.lost_uncounted { "At least " } else { "" };
         warnings.push(format!(
-            "{bound}{} ({share:.1}%) could not be recorded, {consequence}. Record with larger buffers (-m, or -b for trace-cmd).",
+            "{bound}{} ({share:.1}%) could not be recorded, {consequence}. Record with larger \
+                 buffers (-m, or -b for trace-cmd).",
             counted(recording.lost, "event")
         ));
     } else if recording.lost_uncounted {
@@ -30,9 +31,14 @@ pub fn assess(analysis: &Analysis, layers: &[Layer]) -> Trust {
     for &layer in layers {
         let missed = analysis.totals(layer).missed;
         warnings.extend((missed.bytes > 0).then(|| match layer {
-            Layer::Page => format!("{} of pages were allocated again with no free seen. They count as missed frees, not as live.", size(missed.bytes)),
+            Layer::Page => format!(
+                "{} of pages were allocated again with no free seen. They count as missed frees, not as \
+                 live.",
+                size(missed.bytes)
+            ),
             Layer::Slab => format!(
-                "{} ({}) had no free before being allocated again. Bulk frees have no tracepoint, so others that look live may be free too.",
+                "{} ({}) had no free before being allocated again. Bulk frees have no tracepoint, so \
+                 others that look live may be free too.",
                 counted(missed.count, "slab object"),
                 size(missed.bytes)
             ),
@@ -41,12 +47,17 @@ pub fn assess(analysis: &Analysis, layers: &[Layer]) -> Trust {
     if layers.contains(&Layer::Page) {
         if recording.machine.sample_shift > 0 {
             warnings.push(format!(
-                "Page figures are estimates, scaled up from one frame in {}. Small ones, and totals of pages that are reused often, are rough.",
+                "Page figures are estimates, scaled up from one frame in {}. Small ones, and totals of \
+                 pages that are reused often, are rough.",
                 commas(1 << recording.machine.sample_shift)
             ));
         }
         if recording.machine.page_pointers {
-            warnings.push("This kernel's events have page pointers instead of frame numbers, so split blocks cannot be followed: a block counts as freed with its first page.".to_owned());
+            warnings.push(
+                "This kernel's events have page pointers instead of frame numbers, so split blocks \
+                 cannot be followed: a block counts as freed with its first page."
+                    .to_owned(),
+            );
         }
         let audit = recording.audit.filter(|_| recording.lost == 0 && !recording.lost_uncounted);
         warnings.extend(audit.iter().flat_map(|audit| audit_findings(audit, recording.machine.page_size)));

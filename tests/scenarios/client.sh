@@ -6,7 +6,7 @@ mkfifo ctl ack
 exec 7<>ctl 8<>ack
 [ "$1" = fd ] && channel=fd:7,8 || channel=fifo:ctl,ack
 shift
-"$@" -D -1 --control $channel -- sleep 60 2>messages &
+"$@" -D -1 --control "$channel" -- sleep 60 2>messages &
 
 say() {
     printf '%b' "$1" >&7

@@ -1,5 +1,6 @@
 //! trace-cmd's trace.dat: a stream of ring-buffer pages for each CPU.
 
+mod compression;
 mod header;
 mod page;
 
@@ -15,8 +16,9 @@ use crate::kernel::tracepoints::{Decoded, Payload, Tracepoints, common_fields};
 use crate::limits;
 use crate::model::{Context, Note, Source, name_from_bytes};
 use crate::stream::{Aside, Sample, TaskChange, UNKNOWN_PID};
+use compression::Compression;
 use hashbrown::HashMap;
-use header::{Compression, Header, Place};
+use header::{Header, Place};
 use page::Page;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

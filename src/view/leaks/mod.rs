@@ -2,26 +2,23 @@
 
 mod suppressions;
 mod verdict;
+mod watcher;
 
 pub use suppressions::Suppressions;
+pub use watcher::Watcher;
 
 use super::summary::{BYTES, COUNT};
-use super::{meminfo, trust};
-use crate::analysis::{Allocation, Analysis, Fate, Moment, Observer, Query, Release, Row, Rows, Scene, Timeline};
+use super::trust;
+use crate::analysis::{Analysis, Moment, Query};
 use crate::error::Result;
-use crate::key::{Key, MemoryKind};
-use crate::model::{Event, Layer, Replay};
-use crate::report::{Audience, Column, Layout, Report, Section, Table, Unit, Value};
-use crate::units::{SECOND, counted, duration, size};
-use hashbrown::HashMap;
+use crate::key::Key;
+use crate::model::{Layer, Replay};
+use crate::report::{Audience, Column, Layout, Report, Section, Table, Unit};
+use crate::units::{counted, duration, size};
 use std::collections::BTreeMap;
-use verdict::{Facts, Judgement, Verdict};
+use verdict::{Judgement, Verdict};
+use watcher::Finding;
 
-/// A row's values begin with these.
-const KEYS: [Key; 4] = [Key::Caller, Key::Stack, Key::Kind, Key::Module];
-const SCATTERED_STACKS: usize = 8;
-const SLICES: usize = 64;
-const SPARKLINE_POINTS: usize = 16;
 /// People see this many suspects for each allocator, unless they ask for more.
 const SHOWN_SUSPECTS: usize = 5;
 
@@ -32,71 +29,6 @@ pub struct Request {
     pub more_keys: Vec<Key>,
     pub suppressions: Suppressions,
     pub limit: Option<usize>,
-}
-
-pub struct Watcher {
-    pub rows: Rows,
-    timeline: Timeline,
-    /// By row.
-    missed: Vec<u64>,
-    /// By row: the sum of lifetimes times bytes, over all that was released.
-    byte_lifetimes: Vec<u128>,
-    traced: Rows,
-}
-
-impl Watcher {
-    pub fn new(more_keys: &[Key]) -> Watcher {
-        let keys = Key::union(&KEYS, more_keys);
-        Watcher {
-            rows: Rows::new([keys.clone(), keys]),
-            timeline: Timeline::new(SLICES),
-            missed: Vec::new(),
-            byte_lifetimes: Vec::new(),
-            traced: meminfo::rows(),
-        }
-    }
-}
-
-impl Observer for Watcher {
-    fn before_batch(&mut self, scene: &Scene) {
-        self.rows.before_batch(scene);
-        self.traced.before_batch(scene);
-        self.timeline.prepare(self.rows.count(), scene.span.0);
-        self.missed.resize(self.rows.count(), 0);
-        self.byte_lifetimes.resize(self.rows.count(), 0);
-    }
-
-    #[inline(always)]
-    fn born(&mut self, event: &Event, allocation: &Allocation) -> u64 {
-        self.timeline.add(event.time, self.rows.row_of(allocation.group), allocation.amount.bytes);
-        self.traced.born(event, allocation);
-        self.rows.born(event, allocation)
-    }
-
-    #[inline(always)]
-    fn released(&mut self, event: &Event, release: &Release) {
-        let row = self.rows.row_of(release.group);
-        self.timeline.remove(event.time, row, release.amount.bytes);
-        self.byte_lifetimes[row] = self.byte_lifetimes[row]
-            .wrapping_add(u128::from(event.time - release.stamp) * u128::from(release.amount.bytes));
-        if release.fate == Some(Fate::Missed) {
-            self.missed[row] += release.amount.count;
-        }
-        self.traced.released(event, release);
-        self.rows.released(event, release);
-    }
-}
-
-struct Finding {
-    layer: Layer,
-    values: Vec<Value>,
-    count: u64,
-    bytes: u64,
-    oldest_age: Option<u64>,
-    trend: Value,
-    judgement: Judgement,
-    /// Orders the rows of one verdict.
-    weight: u128,
 }
 
 pub struct Outcome {
@@ -116,7 +48,6 @@ impl Watcher {
     pub fn conclude(&mut self, analysis: &Analysis, request: &Request) -> Result<Outcome> {
         let layers = analysis.layers()?;
         let mut report = Report::new(trust::assess(analysis, &layers));
-        self.timeline.reach(analysis.span().1);
         let (suppressed, mut findings): (Vec<_>, Vec<_>) = self
             .findings(analysis, &layers)
             .into_iter()
@@ -162,126 +93,6 @@ impl Watcher {
         }
         trust::explain_keys(analysis, &self.rows.keys[0], &mut report.trust);
         Ok(Outcome { report, suspect_bytes: totals[0].1 })
-    }
-
-    fn findings(&self, analysis: &Analysis, layers: &[Layer]) -> Vec<Finding> {
-        let (start, end) = analysis.span();
-        // By row: the age of the oldest, and the sum of ages times bytes.
-        let mut ages = vec![(0, 0u128); self.rows.count()];
-        analysis.each_live(|held| {
-            let (sum, age) = (&mut ages[self.rows.row_of(held.group)], end.saturating_sub(held.stamp));
-            *sum = (sum.0.max(age), sum.1.saturating_add(u128::from(age) * u128::from(held.bytes)));
-        });
-        let mut findings = Vec::new();
-        for &layer in layers {
-            let mut callers: HashMap<&Value, (u64, u64)> = HashMap::new();
-            for row in self.rows.ranked(layer, Moment::Total) {
-                let counts = callers.entry(&row.values[0]).or_default();
-                *counts = (counts.0 + row.tally.live.count, counts.1 + self.missed[row.number]);
-            }
-            let finding = |row: Row| self.finding(layer, &row, ages[row.number], callers[&row.values[0]], end - start);
-            let mut of_layer: Vec<(usize, Finding)> =
-                self.rows.ranked(layer, Moment::Live).into_iter().map(|row| (row.number, finding(row))).collect();
-            self.find_scattered_leaks(&mut of_layer, end - start);
-            findings.extend(of_layer.into_iter().map(|(_, finding)| finding));
-        }
-        for change in
-            meminfo::vmalloc_growth(analysis, &self.traced).into_iter().filter(|change| !change.is_kernel_stacks())
-        {
-            let (caller, bytes) = (crate::model::Name::from(&*change.caller), change.untraced());
-            let module = change.module.as_deref().unwrap_or("[kernel]");
-            let mut values = vec![
-                caller.clone().into(),
-                Value::List([caller].into()),
-                MemoryKind::Vmalloc.name().into(),
-                module.into(),
-            ];
-            values.resize(self.rows.keys[0].len(), Value::Null);
-            let evidence = "not traced: /proc/vmallocinfo has this much more at the end than at the start".to_owned();
-            let bytes_per_second = (u128::from(bytes) * u128::from(SECOND) / u128::from((end - start).max(1))) as u64;
-            let judgement = Judgement { verdict: Verdict::VmallocGrowth, evidence, bytes_per_second };
-            let count = change.areas.max(0) as u64;
-            findings.push(Finding {
-                layer: Layer::Page,
-                values,
-                count,
-                bytes,
-                oldest_age: None,
-                trend: Value::Null,
-                judgement,
-                weight: bytes.into(),
-            });
-        }
-        findings
-    }
-
-    /// `findings` come with their rows' numbers.
-    fn find_scattered_leaks(&self, findings: &mut [(usize, Finding)], length: u64) {
-        let mut by_caller: HashMap<Value, Vec<&mut (usize, Finding)>> = HashMap::new();
-        for found in findings.iter_mut().filter(|(_, finding)| finding.judgement.verdict == Verdict::FilledOnce) {
-            by_caller.entry(found.1.values[0].clone()).or_default().push(found);
-        }
-        // A driver that fills a few pools one after another is not this.
-        for stacks in by_caller.into_values().filter(|stacks| stacks.len() >= SCATTERED_STACKS) {
-            let mut floors = vec![0u64; self.timeline.levels(0).count()];
-            stacks.iter().for_each(|(row, _)| {
-                floors
-                    .iter_mut()
-                    .zip(self.timeline.levels(*row))
-                    .for_each(|(sum, level)| *sum = sum.wrapping_add(level.floor))
-            });
-            let evidence = format!(
-                "its caller grows steadily over {} stacks, which hold {} together",
-                stacks.len(),
-                size(floors[floors.len() - 1])
-            );
-            for (_, finding) in stacks.into_iter().filter(|_| verdict::grows_together(&floors)) {
-                let bytes_per_second =
-                    (u128::from(finding.bytes) * u128::from(SECOND) / u128::from(length.max(1))) as u64;
-                (finding.judgement, finding.weight) = (
-                    Judgement { verdict: Verdict::Growing, evidence: evidence.clone(), bytes_per_second },
-                    bytes_per_second.into(),
-                );
-            }
-        }
-    }
-
-    fn finding(
-        &self,
-        layer: Layer,
-        row: &Row,
-        (oldest_age, byte_ages): (u64, u128),
-        caller_counts: (u64, u64),
-        length: u64,
-    ) -> Finding {
-        let (live, levels) = (row.amount, || self.timeline.levels(row.number));
-        let judgement = verdict::judge(&Facts {
-            layer,
-            kind: MemoryKind::named(row.values[2].as_text()),
-            stack: row.values[1].as_list(),
-            floors: levels().map(|level| level.floor).chain([live.bytes]).collect(),
-            slice_length: self.timeline.slice_length,
-            recording_length: length,
-            live_count: live.count,
-            freed_count: row.tally.total.count - live.count - self.missed[row.number],
-            caller_counts,
-            oldest_age,
-            mean_lifetime: (self.byte_lifetimes[row.number]
-                / u128::from(row.tally.total.bytes.wrapping_sub(live.bytes).max(1))) as u64,
-            mean_age: (byte_ages / u128::from(live.bytes.max(1))) as u64,
-        });
-        let trend = Value::thinned(&levels().map(|level| level.last).collect::<Vec<_>>(), SPARKLINE_POINTS);
-        let weight = if judgement.verdict == Verdict::Growing { judgement.bytes_per_second.into() } else { byte_ages };
-        Finding {
-            layer,
-            values: row.values.to_vec(),
-            count: live.count,
-            bytes: live.bytes,
-            oldest_age: Some(oldest_age),
-            trend,
-            judgement,
-            weight,
-        }
     }
 
     fn table(&self, findings: &[&Finding], audience: Audience) -> Table {

@@ -3,7 +3,7 @@
 use crate::kernel::functions::matches_any;
 use crate::key::MemoryKind;
 use crate::model::{Layer, Name};
-use crate::units::{SECOND, commas, duration, size};
+use crate::units::{commas, duration, per_second, size};
 
 /// Growth is steady if it comes in this many separate slices of the recording,
 const LEAST_RISES: usize = 4;
@@ -244,7 +244,7 @@ pub fn judge(facts: &Facts) -> Judgement {
         Verdict::FilledOnce => (0, 1),
         _ => (held, facts.recording_length),
     };
-    let bytes_per_second = (u128::from(bytes) * u128::from(SECOND)).checked_div(nanos.into()).unwrap_or(0) as u64;
+    let bytes_per_second = per_second(bytes, nanos);
     Judgement { verdict, evidence, bytes_per_second }
 }
 

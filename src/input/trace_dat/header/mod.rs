@@ -1,0 +1,188 @@
+//! trace.dat's header, in versions 6 and 7.
+
+mod sections;
+
+use super::compression::Compression;
+use crate::error::{Context, Error, Result};
+use crate::input::bytes::Slice;
+use crate::input::funnel::checked_cpu;
+use crate::input::tracing_data::{Fields, TracingData, damaged};
+use crate::kernel::bytes::Endian;
+use crate::kernel::symbols::SymbolTable;
+use crate::limits;
+use crate::model::{Machine, name_from_bytes};
+use crate::units::parse_integer;
+use std::io::{BufReader, Read};
+
+mod option {
+    pub const DONE: u64 = 0;
+    pub const DATE: u64 = 1;
+    pub const STATISTICS: u64 = 2;
+    pub const BUFFER: u64 = 3;
+    pub const CLOCKS: u64 = 4;
+    pub const UNAME: u64 = 5;
+    pub const OFFSET: u64 = 7;
+    pub const CPUS: u64 = 8;
+    pub const VERSION: u64 = 11;
+    pub const TSC: u64 = 14;
+    pub const PAGE_HEADER: u64 = 16;
+    pub const FTRACE_FORMATS: u64 = 17;
+    pub const FORMATS: u64 = 18;
+    pub const KALLSYMS: u64 = 19;
+    pub const TASK_NAMES: u64 = 21;
+    pub const LATENCY_TEXT: u64 = 22;
+}
+
+/// Each CPU of each instance is one stream.
+const MOST_STREAMS: usize = 4 * limits::CPUS as usize;
+
+/// Where one CPU's pages are.
+pub struct Place {
+    pub instance: usize,
+    pub cpu: u16,
+    pub offset: u64,
+    pub size: u64,
+    pub page_size: u64,
+    pub compression: Compression,
+}
+
+#[derive(Default)]
+pub struct Header {
+    pub tracing: TracingData,
+    pub machine: Machine,
+    pub symbols: SymbolTable,
+    pub task_names: Vec<u8>,
+    pub places: Vec<Place>,
+    /// Events that the kernel's statistics say were overwritten or dropped.
+    pub lost: Option<u64>,
+    pub time_offset: i64,
+    /// A multiplier and a shift, from the time stamp counter to nanoseconds.
+    pub time_scale: Option<(u64, u32)>,
+    /// The index of the CPUs' data was missing.
+    pub salvaged: bool,
+    compression: Compression,
+    instances: usize,
+    unpacked: u64,
+}
+
+fn latency_only() -> Error {
+    Error::new("it holds a latency tracer's text, and no kmem events")
+        .hint("Record with: trace-cmd record -e kmem:mm_page_alloc -e kmem:mm_page_free")
+}
+
+impl Header {
+    pub fn read(file: &Slice) -> Result<(Header, Endian)> {
+        let mut fields = Fields::new(BufReader::new(file.clone()), Endian::Little);
+        let mut header = Header { tracing: TracingData::start(&mut fields)?, ..Header::default() };
+        header.machine =
+            Machine { recorder: "trace-cmd".to_owned(), page_size: header.tracing.page_size, ..Machine::default() };
+        header.machine.check()?;
+        match header.tracing.version.as_str() {
+            "6" => header.read_version_6(file, &mut fields)?,
+            "7" => header.read_version_7(file, &mut fields)?,
+            other => {
+                return Err(Error::new(format!("it is trace.dat version {other}, and kmem reads 6 and 7"))
+                    .hint("Try trace-cmd convert --file-version 7."));
+            }
+        }
+        Ok((header, fields.endian))
+    }
+
+    fn read_version_6(&mut self, file: &Slice, fields: &mut Fields<impl Read>) -> Result<()> {
+        self.tracing.read_formats(fields)?;
+        self.read_symbols(fields)?;
+        let _printk_formats = fields.counted(4)?;
+        self.task_names = fields.counted(8)?;
+        let cpus = fields.number(4)?;
+        self.machine.cpus = Some(cpus as u32);
+        let (mut tag, mut instances) = (fields.bytes(10)?, Vec::new());
+        if tag.starts_with(b"options") {
+            while let id @ 1.. = fields.number(2)? {
+                let body = fields.counted(4)?;
+                instances.extend(fields.endian.u64(&body, 0).filter(|_| id == option::BUFFER));
+                self.describe(id, &body, fields.endian);
+            }
+            tag = fields.bytes(10)?;
+        }
+        self.read_cpu_table(&tag, cpus, fields)?;
+        if let Ok(clocks) = fields.counted(8) {
+            self.describe(option::CLOCKS, &clocks, fields.endian);
+        }
+        for offset in instances {
+            let mut fields = Fields::new(file.part(offset, u64::MAX), fields.endian);
+            self.read_cpu_table(&fields.bytes(10)?, cpus, &mut fields)?;
+        }
+        Ok(())
+    }
+
+    fn read_cpu_table(&mut self, tag: &[u8], cpus: u64, fields: &mut Fields<impl Read>) -> Result<()> {
+        if !tag.starts_with(b"flyrecord") {
+            return Err(if tag.starts_with(b"latency") {
+                latency_only()
+            } else {
+                damaged("the table of CPUs is missing")
+            });
+        }
+        self.instances += 1;
+        (0..cpus).try_for_each(|cpu| self.read_place(cpu, self.tracing.page_size, Compression::None, fields))
+    }
+
+    fn read_place(
+        &mut self,
+        cpu: u64,
+        page_size: u64,
+        compression: Compression,
+        fields: &mut Fields<impl Read>,
+    ) -> Result<()> {
+        if self.places.len() == MOST_STREAMS || !(512..=limits::CHUNK_BYTES as u64).contains(&page_size) {
+            return Err(damaged("the table of CPUs makes no sense"));
+        }
+        let (cpu, offset, size) = (checked_cpu(cpu)?, fields.number(8)?, fields.number(8)?);
+        self.places.push(Place { instance: self.instances, cpu, offset, size, page_size, compression });
+        Ok(())
+    }
+
+    fn read_symbols(&mut self, fields: &mut Fields<impl Read>) -> Result<()> {
+        let length = fields.number(4)?;
+        self.symbols =
+            SymbolTable::read(BufReader::new((&mut fields.reader).take(length))).context("cannot read its symbols")?;
+        Ok(())
+    }
+
+    fn describe(&mut self, id: u64, body: &[u8], endian: Endian) {
+        let text = name_from_bytes(body);
+        let signed = || match text.trim().strip_prefix('-') {
+            Some(digits) => (parse_integer(digits).unwrap_or(0) as i64).wrapping_neg(),
+            None => parse_integer(text.trim()).unwrap_or(0) as i64,
+        };
+        let machine = &mut self.machine;
+        match id {
+            option::DATE => self.time_offset = self.time_offset.wrapping_add(signed().wrapping_mul(1000)),
+            option::OFFSET => self.time_offset = self.time_offset.wrapping_add(signed()),
+            option::TSC => {
+                self.time_scale = endian
+                    .u32(body, 0)
+                    .map(u64::from)
+                    .zip(endian.u32(body, 4))
+                    .filter(|&(by, shift)| by > 0 && shift < 64)
+            }
+            option::CPUS => machine.cpus = endian.u32(body, 0),
+            option::VERSION => machine.recorder = format!("trace-cmd {text}"),
+            option::CLOCKS => {
+                machine.clock =
+                    machine.clock.take().or_else(|| Some(text.split_once('[')?.1.split_once(']')?.0.to_owned()))
+            }
+            option::UNAME => {
+                let mut words = text.split(' ').skip(1).map(str::to_owned);
+                (machine.host, machine.kernel, machine.arch) = (words.next(), words.next(), words.last());
+            }
+            option::STATISTICS => {
+                let counts = text.lines().filter_map(|line| {
+                    line.strip_prefix("overrun:").or(line.strip_prefix("dropped events:"))?.trim().parse().ok()
+                });
+                self.lost = counts.chain(self.lost).reduce(u64::saturating_add);
+            }
+            _ => {}
+        }
+    }
+}

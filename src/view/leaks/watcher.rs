@@ -1,0 +1,202 @@
+//! Follows each stack's memory over time, and has what is left at the end judged.
+
+use super::verdict::{self, Facts, Judgement, Verdict};
+use crate::analysis::{Allocation, Analysis, Fate, Moment, Observer, Release, Row, Rows, Scene, Timeline};
+use crate::key::{Key, MemoryKind};
+use crate::model::{Event, Layer, Name};
+use crate::report::Value;
+use crate::units::{per_second, size};
+use crate::view::meminfo;
+use hashbrown::HashMap;
+
+/// A row's values begin with these.
+const KEYS: [Key; 4] = [Key::Caller, Key::Stack, Key::Kind, Key::Module];
+const SCATTERED_STACKS: usize = 8;
+const SLICES: usize = 64;
+const SPARKLINE_POINTS: usize = 16;
+
+pub struct Watcher {
+    pub rows: Rows,
+    timeline: Timeline,
+    /// By row.
+    missed: Vec<u64>,
+    /// By row: the sum of lifetimes times bytes, over all that was released.
+    byte_lifetimes: Vec<u128>,
+    traced: Rows,
+}
+
+impl Watcher {
+    pub fn new(more_keys: &[Key]) -> Watcher {
+        let keys = Key::union(&KEYS, more_keys);
+        Watcher {
+            rows: Rows::new([keys.clone(), keys]),
+            timeline: Timeline::new(SLICES),
+            missed: Vec::new(),
+            byte_lifetimes: Vec::new(),
+            traced: meminfo::rows(),
+        }
+    }
+}
+
+impl Observer for Watcher {
+    fn before_batch(&mut self, scene: &Scene) {
+        self.rows.before_batch(scene);
+        self.traced.before_batch(scene);
+        self.timeline.prepare(self.rows.count(), scene.span.0);
+        self.missed.resize(self.rows.count(), 0);
+        self.byte_lifetimes.resize(self.rows.count(), 0);
+    }
+
+    #[inline(always)]
+    fn born(&mut self, event: &Event, allocation: &Allocation) -> u64 {
+        self.timeline.add(event.time, self.rows.row_of(allocation.group), allocation.amount.bytes);
+        self.traced.born(event, allocation);
+        self.rows.born(event, allocation)
+    }
+
+    #[inline(always)]
+    fn released(&mut self, event: &Event, release: &Release) {
+        let row = self.rows.row_of(release.group);
+        self.timeline.remove(event.time, row, release.amount.bytes);
+        self.byte_lifetimes[row] = self.byte_lifetimes[row]
+            .wrapping_add(u128::from(event.time - release.stamp) * u128::from(release.amount.bytes));
+        if release.fate == Some(Fate::Missed) {
+            self.missed[row] += release.amount.count;
+        }
+        self.traced.released(event, release);
+        self.rows.released(event, release);
+    }
+}
+
+pub struct Finding {
+    pub layer: Layer,
+    pub values: Vec<Value>,
+    pub count: u64,
+    pub bytes: u64,
+    pub oldest_age: Option<u64>,
+    pub trend: Value,
+    pub judgement: Judgement,
+    /// Orders the rows of one verdict.
+    pub weight: u128,
+}
+
+impl Watcher {
+    pub(super) fn findings(&mut self, analysis: &Analysis, layers: &[Layer]) -> Vec<Finding> {
+        let (start, end) = analysis.span();
+        self.timeline.reach(end);
+        // By row: the age of the oldest, and the sum of ages times bytes.
+        let mut ages = vec![(0, 0u128); self.rows.count()];
+        analysis.each_live(|held| {
+            let (sum, age) = (&mut ages[self.rows.row_of(held.group)], end.saturating_sub(held.stamp));
+            *sum = (sum.0.max(age), sum.1.saturating_add(u128::from(age) * u128::from(held.bytes)));
+        });
+        let mut findings = Vec::new();
+        for &layer in layers {
+            let mut callers: HashMap<&Value, (u64, u64)> = HashMap::new();
+            for row in self.rows.ranked(layer, Moment::Total) {
+                let counts = callers.entry(&row.values[0]).or_default();
+                *counts = (counts.0 + row.tally.live.count, counts.1 + self.missed[row.number]);
+            }
+            let finding = |row: Row| self.finding(layer, &row, ages[row.number], callers[&row.values[0]], end - start);
+            let mut of_layer: Vec<(usize, Finding)> =
+                self.rows.ranked(layer, Moment::Live).into_iter().map(|row| (row.number, finding(row))).collect();
+            self.find_scattered_leaks(&mut of_layer, end - start);
+            findings.extend(of_layer.into_iter().map(|(_, finding)| finding));
+        }
+        let growth = meminfo::vmalloc_growth(analysis, &self.traced);
+        let untraced = growth.iter().filter(|change| !change.is_kernel_stacks());
+        findings.extend(untraced.map(|change| self.vmalloc_finding(change, end - start)));
+        findings
+    }
+
+    /// `findings` come with their rows' numbers.
+    fn find_scattered_leaks(&self, findings: &mut [(usize, Finding)], length: u64) {
+        let mut by_caller: HashMap<Value, Vec<&mut (usize, Finding)>> = HashMap::new();
+        for found in findings.iter_mut().filter(|(_, finding)| finding.judgement.verdict == Verdict::FilledOnce) {
+            by_caller.entry(found.1.values[0].clone()).or_default().push(found);
+        }
+        // A driver that fills a few pools one after another is not this.
+        for stacks in by_caller.into_values().filter(|stacks| stacks.len() >= SCATTERED_STACKS) {
+            let mut floors = vec![0u64; self.timeline.levels(0).count()];
+            stacks.iter().for_each(|(row, _)| {
+                floors
+                    .iter_mut()
+                    .zip(self.timeline.levels(*row))
+                    .for_each(|(sum, level)| *sum = sum.wrapping_add(level.floor))
+            });
+            let evidence = format!(
+                "its caller grows steadily over {} stacks, which hold {} together",
+                stacks.len(),
+                size(floors[floors.len() - 1])
+            );
+            for (_, finding) in stacks.into_iter().filter(|_| verdict::grows_together(&floors)) {
+                let bytes_per_second = per_second(finding.bytes, length);
+                (finding.judgement, finding.weight) = (
+                    Judgement { verdict: Verdict::Growing, evidence: evidence.clone(), bytes_per_second },
+                    bytes_per_second.into(),
+                );
+            }
+        }
+    }
+
+    fn finding(
+        &self,
+        layer: Layer,
+        row: &Row,
+        (oldest_age, byte_ages): (u64, u128),
+        caller_counts: (u64, u64),
+        length: u64,
+    ) -> Finding {
+        let (live, levels) = (row.amount, || self.timeline.levels(row.number));
+        let judgement = verdict::judge(&Facts {
+            layer,
+            kind: MemoryKind::named(row.values[2].as_text()),
+            stack: row.values[1].as_list(),
+            floors: levels().map(|level| level.floor).chain([live.bytes]).collect(),
+            slice_length: self.timeline.slice_length,
+            recording_length: length,
+            live_count: live.count,
+            freed_count: row.tally.total.count - live.count - self.missed[row.number],
+            caller_counts,
+            oldest_age,
+            mean_lifetime: (self.byte_lifetimes[row.number]
+                / u128::from(row.tally.total.bytes.wrapping_sub(live.bytes).max(1))) as u64,
+            mean_age: (byte_ages / u128::from(live.bytes.max(1))) as u64,
+        });
+        let trend = Value::thinned(&levels().map(|level| level.last).collect::<Vec<_>>(), SPARKLINE_POINTS);
+        let weight = if judgement.verdict == Verdict::Growing { judgement.bytes_per_second.into() } else { byte_ages };
+        Finding {
+            layer,
+            values: row.values.to_vec(),
+            count: live.count,
+            bytes: live.bytes,
+            oldest_age: Some(oldest_age),
+            trend,
+            judgement,
+            weight,
+        }
+    }
+
+    fn vmalloc_finding(&self, change: &meminfo::VmallocChange, length: u64) -> Finding {
+        let (caller, bytes) = (Name::from(&*change.caller), change.untraced());
+        let module = change.module.as_deref().unwrap_or("[kernel]");
+        let mut values =
+            vec![caller.clone().into(), Value::List([caller].into()), MemoryKind::Vmalloc.name().into(), module.into()];
+        values.resize(self.rows.keys[0].len(), Value::Null);
+        let evidence = "not traced: /proc/vmallocinfo has this much more at the end than at the start".to_owned();
+        Finding {
+            layer: Layer::Page,
+            values,
+            count: change.areas.max(0) as u64,
+            bytes,
+            oldest_age: None,
+            trend: Value::Null,
+            judgement: Judgement {
+                verdict: Verdict::VmallocGrowth,
+                evidence,
+                bytes_per_second: per_second(bytes, length),
+            },
+            weight: bytes.into(),
+        }
+    }
+}
