@@ -61,7 +61,6 @@ def write(path: Path, events: int, cpus: int, frees: bool) -> None:
         bytes(1 + min(SITES - 1, int(rng.expovariate(0.1))) for _ in range(pages)).ljust(per_lane, b"\0")
         for _ in range(cpus)
     )
-    run = step(0) + number(per_lane)
     zeros = bytes(CHUNK_EVENTS)
     columns = [
         bytes(lanes),
@@ -71,11 +70,13 @@ def write(path: Path, events: int, cpus: int, frees: bool) -> None:
         b"",
         shapes,
         zeros,
-        run * cpus,
+        step(0) + number(CHUNK_EVENTS),
+        zeros,
     ]
     constant = b"".join(packed(column) for column in columns)
     tables = number(SITES + 1) + shape(PAGE_FREE) + step(0) + (shape(PAGE_ALLOC) + step(1)) * SITES
     tables += number(1) + step(7) + step(0) + bytes(2) + text("load") + text(None) + number(cpus)
+    tables += b"".join(number(cpu) + number(per_lane) for cpu in range(cpus))
 
     machine = {"recorder": "bench", "page_size": 4096, "cpus": cpus, "pageblock_order": 9, "holds": {"pages": True}}
     with path.open("wb") as out:
@@ -92,15 +93,7 @@ def write(path: Path, events: int, cpus: int, frees: bool) -> None:
         count = events // CHUNK_EVENTS
         for index in range(count):
             first = (index % 4 if frees else index) * CHUNK_EVENTS
-            addresses = [
-                (step(first + cpu * pages) + step(1) * (pages - 1)) * (2 if frees else 1) for cpu in range(cpus)
-            ]
-            places = b"".join(
-                number(cpu) + number(per_lane) + number(len(run)) + number(len(addresses[cpu])) for cpu in range(cpus)
-            )
-            chunk(
-                "E",
-                2 + index,
-                plain(number(index * CHUNK_EVENTS * 1024) + tables + places) + constant + plain(b"".join(addresses)),
-            )
+            steps = [step(1 if cpu else first) + step(1) * (pages - 1) for cpu in range(cpus)]
+            addresses = b"".join(run * (2 if frees else 1) for run in steps)
+            chunk("E", 2 + index, plain(number(index * CHUNK_EVENTS * 1024) + tables) + constant + plain(addresses))
         chunk("Z", 2 + count, b"")

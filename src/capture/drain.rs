@@ -4,7 +4,7 @@ use super::cpu::trailer;
 use super::module_history::Epochs;
 use super::naming::Naming;
 use crate::kernel::bytes::Endian;
-use crate::kernel::perf_record::{Attributes, HEADER_BYTES, Record, record};
+use crate::kernel::perf_record::{Attributes, HEADER_BYTES, Record, SampleLayout, record};
 use crate::kernel::tracepoints::Decoded;
 use crate::model::Note;
 use crate::stream::{Aside, Sample, ShapeCache, aside_of, sample_of};
@@ -43,13 +43,14 @@ pub struct Lane<F> {
 struct LaneTally {
     cpu: u16,
     /// By the id with which a sample begins.
-    layouts: Vec<(u64, Attributes)>,
+    layouts: Vec<(u64, SampleLayout)>,
     received: u64,
     lost: u64,
 }
 
 impl<F> Lane<F> {
     pub fn new(feed: F, cpu: u16, layouts: Vec<(u64, Attributes)>) -> Self {
+        let layouts = layouts.into_iter().map(|(id, attributes)| (id, attributes.sample_layout())).collect();
         Lane { feed, tally: LaneTally { cpu, layouts, received: 0, lost: 0 }, reached: 0 }
     }
 }
@@ -173,7 +174,7 @@ impl Decoder {
         // A sample that makes no sense is not counted as received, and so ends up among the lost.
         let id = Endian::NATIVE.u64(record.body, 0);
         let layout = lane.layouts.iter().find(|(known, _)| Some(*known) == id);
-        let Some(raw) = layout.and_then(|(_, attributes)| attributes.sample(record.body, Endian::NATIVE)) else {
+        let Some(raw) = layout.and_then(|(_, layout)| layout.read(record.body, Endian::NATIVE)) else {
             return Some(0);
         };
         if raw.time > horizon {

@@ -176,7 +176,8 @@ fn open_ring(formats: &[Format; 2], cpu: u16) -> io::Result<CpuRing> {
 }
 
 fn parse(body: &[u8], formats: &[Format; 2]) -> Option<Change> {
-    let sample = Attributes { sample_type: FIELDS, ..Attributes::default() }.sample(body, Endian::NATIVE)?;
+    let sample =
+        Attributes { sample_type: FIELDS, ..Attributes::default() }.sample_layout().read(body, Endian::NATIVE)?;
     let (id, _, tid) = common_fields(sample.raw, Endian::NATIVE)?;
     let name = formats.iter().find(|format| format.id == id)?.field("name")?.text(sample.raw, Endian::NATIVE)?;
     Some(Change {

@@ -1,12 +1,13 @@
 //! A chunk of events, as columns that each compress well.
 //!
-//! Times and CPUs are in time order, so a reader never merges. Shapes, addresses and tasks are
-//! grouped by CPU (a *lane*), where they repeat.
+//! Times and CPUs are in time order, so a reader never merges. Shapes, addresses and tasks are in
+//! *lane order*, one CPU's events after another's, where they repeat.
 
+use super::addresses;
 use super::definitions;
 use super::wire::{Input, Output, Packer, Unpacker};
 use crate::limits::EVENTS_PER_BYTE;
-use crate::model::{Batch, Event, Kind, Role, Shape, Task};
+use crate::model::{Batch, Event, Role, Shape, Task};
 use hashbrown::HashMap;
 
 const TABLES: usize = 0;
@@ -18,49 +19,73 @@ const TIME_REST: usize = 5;
 const SHAPE_LOW: usize = 6;
 const SHAPE_HIGH: usize = 7;
 const TASK_RUNS: usize = 8;
-const ADDRESSES: usize = 9;
-const COLUMNS: usize = 10;
+const REPEATS: usize = 9;
+const ADDRESSES: usize = 10;
+const COLUMNS: usize = 11;
 
 /// In `TIME_HIGH`: the upper bits of this step are in `TIME_REST`.
 const LONG_STEP: u8 = u8::MAX;
 const COLUMN_BYTES: usize = 16 << 20;
 
-/// An address is a step from the lane's last one of the same track.
-const TRACKS: usize = 8;
-
-#[inline]
-fn track(shape: &Shape) -> usize {
-    match shape.kind {
-        Kind::PageAlloc => (shape.migrate as usize).min(2),
-        Kind::PageFree | Kind::PausedPageFree | Kind::Fallback => 3,
-        Kind::SlabAlloc => 4,
-        Kind::SlabFree | Kind::PausedSlabFree => 5,
-        Kind::PageFailure | Kind::SlabFailure => 6,
-    }
-}
-
+/// Numbers distinct values as they first appear, and counts each.
 #[derive(Default)]
-struct LaneWriter {
-    cpu: u16,
-    shapes: Vec<u16>,
-    addresses: Output,
-    last: [u64; TRACKS],
-    runs: Vec<(u16, u32)>,
+struct Census<K> {
+    numbers: HashMap<K, u16>,
+    counts: Vec<(K, u32)>,
+    latest: u16,
 }
 
-/// Numbers distinct values as they first appear.
-fn number_of<K: std::hash::Hash + Eq>(numbers: &mut HashMap<K, u16>, key: K) -> usize {
-    let next = numbers.len() as u16;
-    usize::from(*numbers.entry(key).or_insert(next))
+impl<K: Copy + Eq + std::hash::Hash> Census<K> {
+    #[inline]
+    fn number(&mut self, value: K) -> u16 {
+        if self.counts.get(usize::from(self.latest)).is_none_or(|(latest, _)| *latest != value) {
+            self.latest = *self.numbers.entry(value).or_insert_with(|| {
+                self.counts.push((value, 0));
+                (self.counts.len() - 1) as u16
+            });
+        }
+        self.counts[usize::from(self.latest)].1 += 1;
+        self.latest
+    }
 }
 
 pub fn encode(tasks: &[Task], events: &[Event], packer: &mut Packer) -> Output {
     let mut columns: [Output; COLUMNS] = Default::default();
-    let (mut lane_numbers, mut shape_numbers) = (HashMap::new(), HashMap::new());
-    let mut lanes: Vec<LaneWriter> = Vec::new();
-    let mut shapes: Vec<(Shape, u32)> = Vec::new();
-    let start = events.first().map_or(0, |event| event.time);
-    let mut time = start;
+    write_times(events, &mut columns);
+
+    let (mut lanes, mut shapes) = (Census::default(), Census::default());
+    let lane_numbers: Vec<u16> = events.iter().map(|event| lanes.number(event.cpu)).collect();
+    write_halves(lane_numbers.iter().copied(), &mut columns[LANE_LOW..=LANE_HIGH]);
+    let places = lane_order(&lane_numbers, &lanes.counts);
+    let by_lane = || places.iter().map(|&place| &events[usize::from(place)]);
+
+    let shape_numbers: Vec<u16> = by_lane().map(|event| shapes.number(event.shape)).collect();
+    let ranks = write_shapes(&shapes.counts, &mut columns[TABLES]);
+    write_halves(shape_numbers.iter().map(|&number| ranks[usize::from(number)]), &mut columns[SHAPE_LOW..=SHAPE_HIGH]);
+    write_tasks(tasks, &mut columns[TABLES]);
+    columns[TABLES].length(lanes.counts.len());
+    for (cpu, count) in lanes.counts {
+        columns[TABLES].number(cpu);
+        columns[TABLES].number(count);
+    }
+    let mut previous = 0;
+    for run in by_lane().map(|event| event.task).collect::<Vec<_>>().chunk_by(|a, b| a == b) {
+        columns[TASK_RUNS].step(std::mem::replace(&mut previous, run[0].into()), run[0].into());
+        columns[TASK_RUNS].length(run.len());
+    }
+    (columns[REPEATS], columns[ADDRESSES]) = addresses::encode(by_lane());
+
+    let mut payload = Output::default();
+    for column in &columns {
+        packer.block(&column.0, &mut payload);
+    }
+    payload.0.resize(payload.0.len().max(events.len().div_ceil(EVENTS_PER_BYTE)), 0);
+    payload
+}
+
+fn write_times(events: &[Event], columns: &mut [Output; COLUMNS]) {
+    let mut time = events.first().map_or(0, |event| event.time);
+    columns[TABLES].number(time);
     for event in events {
         let step = event.time.saturating_sub(time);
         time += step;
@@ -69,41 +94,25 @@ pub fn encode(tasks: &[Task], events: &[Event], packer: &mut Packer) -> Output {
         if step >> 8 >= u64::from(LONG_STEP) {
             columns[TIME_REST].number(step >> 8);
         }
-
-        let number = number_of(&mut lane_numbers, event.cpu);
-        if number == lanes.len() {
-            lanes.push(LaneWriter { cpu: event.cpu, ..LaneWriter::default() });
-        }
-        columns[LANE_LOW].0.push(number as u8);
-        columns[LANE_HIGH].0.push((number >> 8) as u8);
-        let lane = &mut lanes[number];
-
-        let number = number_of(&mut shape_numbers, event.shape);
-        if number == shapes.len() {
-            shapes.push((event.shape, 0));
-        }
-        shapes[number].1 += 1;
-        lane.shapes.push(number as u16);
-        lane.addresses.step(std::mem::replace(&mut lane.last[track(&event.shape)], event.address), event.address);
-        match lane.runs.last_mut() {
-            Some((task, length)) if *task == event.task => *length += 1,
-            _ => lane.runs.push((event.task, 1)),
-        }
     }
+}
 
-    columns[TABLES].number(start);
-    let ranks = write_shapes(&shapes, &mut columns[TABLES]);
-    write_tasks(tasks, &mut columns[TABLES]);
-    columns[TABLES].length(lanes.len());
-    for lane in &mut lanes {
-        write_lane(lane, &ranks, &mut columns);
+/// The low bytes go to the first column, and the high ones to the second.
+fn write_halves(numbers: impl Iterator<Item = u16> + Clone, columns: &mut [Output]) {
+    columns[0].0.extend(numbers.clone().map(|number| number as u8));
+    columns[1].0.extend(numbers.map(|number| (number >> 8) as u8));
+}
+
+/// The events' places in time order, lane after lane.
+fn lane_order(lane_numbers: &[u16], lanes: &[(u16, u32)]) -> Vec<u16> {
+    let start = |sum: &mut u32, (_, count): &(u16, u32)| Some(std::mem::replace(sum, *sum + count));
+    let mut next: Vec<u32> = lanes.iter().scan(0, start).collect();
+    let mut places = vec![0; lane_numbers.len()];
+    for (place, &lane) in lane_numbers.iter().enumerate() {
+        places[next[usize::from(lane)] as usize] = place as u16;
+        next[usize::from(lane)] += 1;
     }
-    let mut payload = Output::default();
-    for column in &columns {
-        packer.block(&column.0, &mut payload);
-    }
-    payload.0.resize(payload.0.len().max(events.len().div_ceil(EVENTS_PER_BYTE)), 0);
-    payload
+    places
 }
 
 /// Returns each shape's place in the table. The 256 most used come first, so that the high bytes
@@ -139,37 +148,21 @@ fn write_tasks(tasks: &[Task], out: &mut Output) {
     }
 }
 
-fn write_lane(lane: &mut LaneWriter, ranks: &[u16], columns: &mut [Output; COLUMNS]) {
-    let ranked = lane.shapes.iter().map(|&number| ranks[usize::from(number)]);
-    columns[SHAPE_LOW].0.extend(ranked.clone().map(|rank| rank as u8));
-    columns[SHAPE_HIGH].0.extend(ranked.map(|rank| (rank >> 8) as u8));
-    let (mut runs, mut previous) = (Output::default(), 0);
-    for &(task, length) in &lane.runs {
-        runs.step(std::mem::replace(&mut previous, task.into()), task.into());
-        runs.number(length);
-    }
-    columns[TABLES].number(lane.cpu);
-    for length in [lane.shapes.len(), runs.0.len(), lane.addresses.0.len()] {
-        columns[TABLES].length(length);
-    }
-    columns[TASK_RUNS].0.append(&mut runs.0);
-    columns[ADDRESSES].0.append(&mut lane.addresses.0);
-}
-
-struct LaneReader<'a> {
+struct Lane {
     cpu: u16,
-    task: u16,
-    run_left: u32,
-    /// The lane's next place in the shape columns.
-    next: usize,
-    runs: Input<'a>,
-    addresses: Input<'a>,
-    last: [u64; TRACKS],
+    /// Its next event's place in lane order.
+    next: u32,
 }
 
 #[derive(Default)]
 pub struct Decoder {
     columns: [Vec<u8>; COLUMNS],
+    time_steps: Vec<u16>,
+    lane_numbers: Vec<u16>,
+    /// This and the rest are in lane order.
+    shape_numbers: Vec<u16>,
+    task_numbers: Vec<u16>,
+    addresses: Vec<u64>,
 }
 
 impl Decoder {
@@ -186,37 +179,42 @@ impl Decoder {
         }
         let columns = &self.columns;
         let count = Some(columns[TIME_LOW].len()).filter(|&count| count <= most_events)?;
-        let [lane_low, lane_high, time_low, time_high, shape_low, shape_high] =
-            [LANE_LOW, LANE_HIGH, TIME_LOW, TIME_HIGH, SHAPE_LOW, SHAPE_HIGH]
-                .map(|column| columns[column].get(..count));
-        let (lane_low, lane_high, time_low, time_high) = (lane_low?, lane_high?, time_low?, time_high?);
-        let (shape_low, shape_high) = (shape_low?, shape_high?);
+        let join = |low: usize, high: usize, numbers: &mut Vec<u16>| {
+            let pairs = columns[low].get(..count)?.iter().zip(columns[high].get(..count)?);
+            numbers.clear();
+            numbers.extend(pairs.map(|(&low, &high)| u16::from_le_bytes([low, high])));
+            Some(())
+        };
+        join(TIME_LOW, TIME_HIGH, &mut self.time_steps)?;
+        join(LANE_LOW, LANE_HIGH, &mut self.lane_numbers)?;
+        join(SHAPE_LOW, SHAPE_HIGH, &mut self.shape_numbers)?;
 
         let mut tables = Input(&columns[TABLES]);
         let mut time = tables.number()?;
         let shapes = read_shapes(&mut tables, definitions)?;
         read_tasks(&mut tables, &mut batch.tasks)?;
-        let mut lanes = read_lanes(&mut tables, columns)?;
-        let mut long_steps = Input(&columns[TIME_REST]);
-        let wide = |low: u8, high: u8| usize::from(u16::from_le_bytes([low, high]));
+        let mut lanes = read_lanes(&mut tables)?;
 
-        batch.events.reserve(count);
-        for index in 0..count {
-            let high = if time_high[index] == LONG_STEP { long_steps.number()? } else { time_high[index].into() };
-            time = time.checked_add(high << 8 | u64::from(time_low[index]))?;
-            let lane = lanes.get_mut(wide(lane_low[index], lane_high[index]))?;
-            if lane.run_left == 0 {
-                let task = u16::try_from(lane.runs.step(lane.task.into())?).ok();
-                lane.task = task.filter(|&task| usize::from(task) < batch.tasks.len())?;
-                lane.run_left = lane.runs.small().filter(|&length| length > 0)?;
-            }
-            lane.run_left -= 1;
-            let &(shape, track) = shapes.get(wide(*shape_low.get(lane.next)?, *shape_high.get(lane.next)?))?;
+        read_task_runs(Input(&columns[TASK_RUNS]), batch.tasks.len(), count, &mut self.task_numbers)?;
+        let (repeats, fresh) = (Input(&columns[REPEATS]), Input(&columns[ADDRESSES]));
+        addresses::decode(repeats, fresh, &shapes, &self.shape_numbers, &mut self.addresses)?;
+
+        let (shape_numbers, task_numbers) = (self.shape_numbers.get(..count)?, self.task_numbers.get(..count)?);
+        let (addresses, mut long_steps) = (self.addresses.get(..count)?, Input(&columns[TIME_REST]));
+        // A vector of its own stays in registers.
+        let mut events = std::mem::take(&mut batch.events);
+        events.reserve(count);
+        for (&step, &lane) in self.time_steps.iter().zip(&self.lane_numbers) {
+            let is_long = step >> 8 == u16::from(LONG_STEP);
+            let step = if is_long { long_steps.number()? << 8 | u64::from(step as u8) } else { step.into() };
+            time = time.checked_add(step)?;
+            let lane = lanes.get_mut(usize::from(lane))?;
+            let at = lane.next as usize;
             lane.next += 1;
-            let last = &mut lane.last[usize::from(track) % TRACKS];
-            *last = lane.addresses.step(*last)?;
-            batch.events.push(Event { time, address: *last, shape, task: lane.task, cpu: lane.cpu });
+            let (address, shape) = (*addresses.get(at)?, *shapes.get(usize::from(shape_numbers[at]))?);
+            events.push(Event { time, address, shape, task: task_numbers[at], cpu: lane.cpu });
         }
+        batch.events = events;
         Some(())
     }
 }
@@ -225,12 +223,12 @@ fn table_length(tables: &mut Input) -> Option<usize> {
     tables.small().filter(|&length| length <= Batch::CAPACITY)
 }
 
-fn read_shapes(tables: &mut Input, definitions: &mut definitions::Decoder) -> Option<Vec<(Shape, u8)>> {
+fn read_shapes(tables: &mut Input, definitions: &mut definitions::Decoder) -> Option<Vec<Shape>> {
     let mut site = 0;
     let entry = |tables: &mut Input, site: &mut u64, definitions: &mut definitions::Decoder| {
         let shape = tables.shape()?;
         *site = tables.step(*site)?;
-        Some((definitions.with_site(shape, u32::try_from(*site).ok()?), track(&shape) as u8))
+        Some(definitions.with_site(shape, u32::try_from(*site).ok()?))
     };
     (0..table_length(tables)?).map(|_| entry(tables, &mut site, definitions)).collect()
 }
@@ -251,14 +249,23 @@ fn read_tasks(tables: &mut Input, tasks: &mut Vec<Task>) -> Option<()> {
     Some(())
 }
 
-fn read_lanes<'a>(tables: &mut Input, columns: &'a [Vec<u8>; COLUMNS]) -> Option<Vec<LaneReader<'a>>> {
-    let (mut runs, mut addresses, mut next) = (Input(&columns[TASK_RUNS]), Input(&columns[ADDRESSES]), 0);
-    let mut lanes = Vec::new();
+fn read_lanes(tables: &mut Input) -> Option<Vec<Lane>> {
+    let (mut lanes, mut next) = (Vec::new(), 0);
     for _ in 0..table_length(tables)? {
-        let (cpu, events) = (tables.small()?, table_length(tables)?);
-        let (runs, addresses) = (Input(runs.bytes(tables.small()?)?), Input(addresses.bytes(tables.small()?)?));
-        lanes.push(LaneReader { cpu, task: 0, run_left: 0, next, runs, addresses, last: [0; TRACKS] });
-        next += events;
+        lanes.push(Lane { cpu: tables.small()?, next });
+        next += table_length(tables)? as u32;
     }
     Some(lanes)
+}
+
+/// Replaces `numbers` with the task of each of `count` events.
+fn read_task_runs(mut runs: Input, tasks: usize, count: usize, numbers: &mut Vec<u16>) -> Option<()> {
+    let mut task = 0;
+    numbers.clear();
+    while numbers.len() < count {
+        task = runs.step(task).filter(|&task| task < tasks as u64)?;
+        let length: usize = runs.small().filter(|length| (1..=count - numbers.len()).contains(length))?;
+        numbers.resize(numbers.len() + length, task as u16);
+    }
+    Some(())
 }

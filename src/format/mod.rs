@@ -1,5 +1,6 @@
 //! kmem's own file. `docs/file-format.md` is the specification.
 
+mod addresses;
 mod chunk;
 mod definitions;
 mod events;

@@ -6,6 +6,18 @@ use crate::model::{Context, Kind, MigrateType, Shape};
 /// Higher levels cost the recorder much and gain little: times, the bulk of a file, are noise.
 const ZSTD_LEVEL: i32 = 1;
 
+/// The difference, folded so that small ones of either sign are small.
+#[inline(always)]
+pub fn fold(from: u64, to: u64) -> u64 {
+    let step = to.wrapping_sub(from) as i64;
+    ((step << 1) ^ (step >> 63)) as u64
+}
+
+#[inline(always)]
+pub fn unfold(from: u64, folded: u64) -> u64 {
+    from.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg())
+}
+
 #[derive(Default)]
 pub struct Output(pub Vec<u8>);
 
@@ -24,11 +36,9 @@ impl Output {
         self.number(length as u64);
     }
 
-    /// The difference, folded so that small ones of either sign are short.
     #[inline]
     pub fn step(&mut self, from: u64, to: u64) {
-        let step = to.wrapping_sub(from) as i64;
-        self.number(((step << 1) ^ (step >> 63)) as u64);
+        self.number(fold(from, to));
     }
 
     pub fn optional(&mut self, number: Option<impl Into<u64>>) {
@@ -55,19 +65,15 @@ pub struct Input<'a>(pub &'a [u8]);
 impl<'a> Input<'a> {
     #[inline(always)]
     pub fn number(&mut self) -> Option<u64> {
-        let (&first, rest) = self.0.split_first()?;
-        self.0 = rest;
-        if first < 0x80 { Some(first.into()) } else { self.rest_of_number(first) }
-    }
-
-    fn rest_of_number(&mut self, first: u8) -> Option<u64> {
-        let (rest, mut number) = (self.0, u64::from(first & 0x7f));
-        for (index, &byte) in rest.iter().take(9).enumerate() {
-            number |= u64::from(byte & 0x7f) << (7 + 7 * index);
+        let (mut number, mut shift) = (0, 0);
+        while shift < u64::BITS {
+            let (&byte, rest) = self.0.split_first()?;
+            self.0 = rest;
+            number |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                self.0 = &rest[index + 1..];
                 return Some(number);
             }
+            shift += 7;
         }
         None
     }
@@ -78,8 +84,7 @@ impl<'a> Input<'a> {
 
     #[inline(always)]
     pub fn step(&mut self, from: u64) -> Option<u64> {
-        let folded = self.number()?;
-        Some(from.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg()))
+        Some(unfold(from, self.number()?))
     }
 
     pub fn optional<T: TryFrom<u64>>(&mut self) -> Option<Option<T>> {

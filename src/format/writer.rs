@@ -6,8 +6,6 @@ use super::{definitions, events};
 use crate::model::{Batch, Event, Machine, Note, Task};
 use hashbrown::HashMap;
 
-/// Larger chunks compress only a little better, and fall out of a reader's cache.
-const CHUNK_EVENTS: usize = 32_768;
 /// A damaged or half-written chunk is lost whole, so chunks are kept small.
 const PAYLOAD_BYTES: usize = 250_000;
 
@@ -61,7 +59,7 @@ impl Writer {
     /// Takes the batch's definitions and notes, and copies the rest.
     pub fn push(&mut self, batch: &mut Batch) {
         if self.pending.tasks.len() + batch.tasks.len() > Batch::CAPACITY
-            || self.pending.events.len() + batch.events.len() > CHUNK_EVENTS
+            || self.pending.events.len() + batch.events.len() > Batch::CAPACITY
         {
             self.flush();
         }

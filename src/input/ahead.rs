@@ -2,7 +2,6 @@
 
 use crate::error::{Context, Error, Result};
 use crate::model::{Batch, Machine, Note, Source};
-use std::io::{self, Read};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
@@ -74,45 +73,5 @@ impl Source for ReadAhead {
         // After the last batch there is nobody to take it.
         let _ = self.spent.send(std::mem::replace(batch, filled));
         Ok(more)
-    }
-}
-
-/// Reads on a thread of its own. Copying perf.data out of the page cache takes a quarter of the
-/// time that decoding it does.
-pub struct Prefetch {
-    filled: Receiver<io::Result<Vec<u8>>>,
-    spent: Sender<Vec<u8>>,
-    current: io::Cursor<Vec<u8>>,
-}
-
-impl Prefetch {
-    pub fn start(mut reader: impl Read + Send + 'static) -> Result<Prefetch> {
-        const BUFFER_BYTES: usize = 256 << 10;
-        let ((to_decoder, filled), (spent, from_decoder)) =
-            (mpsc::sync_channel(2 * BATCHES_AHEAD), mpsc::channel::<Vec<u8>>());
-        let read = move || {
-            loop {
-                let mut buffer = from_decoder.try_recv().unwrap_or_default();
-                buffer.resize(BUFFER_BYTES, 0);
-                let read = reader.read(&mut buffer).inspect(|&length| buffer.truncate(length));
-                let go_on = matches!(read, Ok(1..));
-                if to_decoder.send(read.map(|_| buffer)).is_err() || !go_on {
-                    return;
-                }
-            }
-        };
-        std::thread::Builder::new().spawn(read).context("cannot start a thread")?;
-        Ok(Prefetch { filled, spent, current: io::Cursor::default() })
-    }
-}
-
-impl Read for Prefetch {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.current.position() == self.current.get_ref().len() as u64 {
-            // The thread ends with its input.
-            let next = self.filled.recv().unwrap_or(Ok(Vec::new()))?;
-            let _ = self.spent.send(std::mem::replace(&mut self.current, io::Cursor::new(next)).into_inner());
-        }
-        self.current.read(buffer)
     }
 }

@@ -23,8 +23,11 @@ pub struct Supplements {
 pub fn read_symbols(path: &Path) -> Result<SymbolTable> {
     let doing = format!("cannot read {}", path.display());
     let bytes = super::bytes::Bytes::open(File::open(path).context(&doing)?, &Default::default());
-    SymbolTable::read(std::io::BufReader::new(bytes.map_err(|error| error.within(path.display()))?.stream()))
-        .context(&doing)
+    SymbolTable::read(std::io::BufReader::with_capacity(
+        64 << 10,
+        bytes.map_err(|error| error.within(path.display()))?.stream(),
+    ))
+    .context(&doing)
 }
 
 impl Supplements {

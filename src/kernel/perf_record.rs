@@ -91,6 +91,55 @@ pub struct Sample<'a> {
     pub cgroup: u64,
 }
 
+/// Where the fields of an event's samples are, worked out once.
+#[derive(Debug, Clone, Copy)]
+pub struct SampleLayout {
+    pub attributes: Attributes,
+    id: Option<usize>,
+    ip: Option<usize>,
+    task: Option<usize>,
+    time: Option<usize>,
+    cpu: Option<usize>,
+    /// The length of all that comes before the first field of varying size.
+    fixed_bytes: usize,
+}
+
+impl SampleLayout {
+    /// The id that tells which event wrote a sample. All events of a file put it in the same place.
+    #[inline(always)]
+    pub fn id(&self, body: &[u8], endian: Endian) -> Option<u64> {
+        endian.u64(body, self.id?)
+    }
+
+    #[inline(always)]
+    pub fn read<'a>(&self, body: &'a [u8], endian: Endian) -> Option<Sample<'a>> {
+        let (attributes, mut cursor) = (&self.attributes, Cursor::new(body, endian));
+        let fixed = cursor.take(self.fixed_bytes)?;
+        let number = |place: Option<usize>| place.and_then(|at| endian.u64(fixed, at)).unwrap_or(0);
+        let mut parsed = Sample {
+            task: self.task.and_then(|at| endian.u32(fixed, at).zip(endian.u32(fixed, at + 4))),
+            ip: number(self.ip),
+            time: number(self.time),
+            cpu: self.cpu.and_then(|at| endian.u32(fixed, at)),
+            ..Sample::default()
+        };
+        if attributes.has(sample::READ) {
+            cursor = attributes.after_counts(cursor)?;
+        }
+        if attributes.has(sample::CALLCHAIN) {
+            parsed.chain = counted(&mut cursor, 8)?;
+        }
+        if attributes.has(sample::RAW) {
+            let length = cursor.u32()?;
+            parsed.raw = cursor.take(length as usize)?;
+        }
+        if attributes.has(sample::CGROUP) {
+            parsed.cgroup = attributes.cgroup(cursor).unwrap_or(0);
+        }
+        Some(parsed)
+    }
+}
+
 impl Attributes {
     #[inline(always)]
     fn has(&self, bit: u64) -> bool {
@@ -103,46 +152,23 @@ impl Attributes {
         8 * (self.sample_type & fields).count_ones() as usize
     }
 
-    #[inline(always)]
-    pub fn sample<'a>(&self, body: &'a [u8], endian: Endian) -> Option<Sample<'a>> {
-        let mut cursor = Cursor::new(body, endian);
-        let mut parsed = Sample::default();
-        cursor.take(self.width(sample::IDENTIFIER))?;
-        if self.has(sample::IP) {
-            parsed.ip = cursor.u64()?;
-        }
-        if self.has(sample::TID) {
-            parsed.task = Some((cursor.u32()?, cursor.u32()?));
-        }
-        if self.has(sample::TIME) {
-            parsed.time = cursor.u64()?;
-        }
-        cursor.take(self.width(sample::ADDR | sample::ID | sample::STREAM_ID))?;
-        if self.has(sample::CPU) {
-            parsed.cpu = endian.u32(cursor.take(8)?, 0);
-        }
-        cursor.take(self.width(sample::PERIOD))?;
-        if self.has(sample::READ) {
-            self.skip_counts(&mut cursor)?;
-        }
-        if self.has(sample::CALLCHAIN) {
-            parsed.chain = counted(&mut cursor, 8)?;
-        }
-        if self.has(sample::RAW) {
-            let length = cursor.u32()?;
-            parsed.raw = cursor.take(length as usize)?;
-        }
-        if self.has(sample::CGROUP) {
-            parsed.cgroup = self.cgroup(cursor).unwrap_or(0);
-        }
-        Some(parsed)
+    pub fn sample_layout(&self) -> SampleLayout {
+        use sample::*;
+        let mut next = 0;
+        let mut place = |fields: u64| {
+            next += self.width(fields);
+            self.has(fields).then(|| next - self.width(fields))
+        };
+        let [identifier, ip, task, time, _, id, _, cpu, _] =
+            [IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, PERIOD].map(&mut place);
+        SampleLayout { attributes: *self, id: identifier.or(id), ip, task, time, cpu, fixed_bytes: next }
     }
 
-    fn skip_counts(&self, cursor: &mut Cursor) -> Option<()> {
+    fn after_counts<'a>(&self, mut cursor: Cursor<'a>) -> Option<Cursor<'a>> {
         let times = 8 * (self.read_format & 0b11).count_ones() as usize;
         let value = 8 + 8 * (self.read_format & 0b1_0100).count_ones() as usize;
         let values = if self.read_format & 0b1000 != 0 { usize::try_from(cursor.u64()?).ok()? } else { 1 };
-        cursor.take(values.checked_mul(value)?.checked_add(times)?).map(drop)
+        cursor.take(values.checked_mul(value)?.checked_add(times)?).map(|_| cursor)
     }
 
     /// Skips all that may lie between the payload and the cgroup id.
@@ -165,19 +191,15 @@ impl Attributes {
         cursor.u64()
     }
 
-    /// The id that tells which event wrote a record. All events of a file put it in the same place.
-    #[inline(always)]
-    pub fn id_of(&self, record: &Record, endian: Endian) -> Option<u64> {
-        let (is_sample, length) = (record.kind == record::SAMPLE, record.body.len());
-        let at = match (self.has(sample::IDENTIFIER), self.has(sample::ID)) {
-            _ if !is_sample && !self.has_trailer => return None,
-            (true, _) if is_sample => 0,
-            (true, _) => length.checked_sub(8)?,
-            (_, true) if is_sample => self.width(sample::IP | sample::TID | sample::TIME | sample::ADDR),
-            (_, true) => length.checked_sub(self.width(sample::ID | sample::STREAM_ID | sample::CPU))?,
+    /// The id at the end of a record that is not a sample.
+    pub fn trailer_id(&self, body: &[u8], endian: Endian) -> Option<u64> {
+        let from_end = match (self.has(sample::IDENTIFIER), self.has(sample::ID)) {
+            _ if !self.has_trailer => return None,
+            (true, _) => 8,
+            (_, true) => self.width(sample::ID | sample::STREAM_ID | sample::CPU),
             _ => return None,
         };
-        endian.u64(record.body, at)
+        endian.u64(body, body.len().checked_sub(from_end)?)
     }
 
     /// The time at the end of a record that is not a sample, or zero.
@@ -202,7 +224,10 @@ impl<'a> Sample<'a> {
             return &[];
         }
         let chain = &self.chain[8..];
-        let is_marker = |entry: &[u8; 8]| endian.u64(entry, 0) >= Some(FIRST_CONTEXT_MARKER);
-        &chain[..chain.as_chunks().0.iter().position(is_marker).map_or(chain.len(), |entries| entries * 8)]
+        let mut length = 0;
+        while endian.u64(chain, length).is_some_and(|entry| entry < FIRST_CONTEXT_MARKER) {
+            length += 8;
+        }
+        &chain[..length]
     }
 }

@@ -48,16 +48,25 @@ pub struct Line<'a> {
 
 impl<'a> Line<'a> {
     pub fn parse(line: &'a str) -> Option<Line<'a>> {
-        let mut words = line.split_ascii_whitespace();
-        let address = u64::from_str_radix(words.next()?, 16).ok()?;
-        let (letter, name) = (words.next().filter(|letter| letter.len() == 1)?, words.next()?);
-        let module = words.next().and_then(|word| word.strip_prefix('[')?.strip_suffix(']'));
+        let (address, rest) = first_word(line)?;
+        let (letter, rest) = first_word(rest).filter(|(letter, _)| letter.len() == 1)?;
+        let (name, rest) = first_word(rest)?;
+        let module = first_word(rest).and_then(|(word, _)| word.strip_prefix('[')?.strip_suffix(']'));
+        let address = u64::from_str_radix(address, 16).ok()?;
         Some(Line {
             length: line.len(),
             is_code: matches!(letter, "t" | "T" | "w" | "W"),
             symbol: Symbol { start: address, name, module },
         })
     }
+}
+
+/// Several times quicker than `split_ascii_whitespace`, which shows over 100,000 lines.
+#[inline(always)]
+fn first_word(text: &str) -> Option<(&str, &str)> {
+    let text = text.trim_ascii();
+    let length = memchr::memchr2(b' ', b'\t', text.as_bytes()).unwrap_or(text.len());
+    (length > 0).then(|| text.split_at(length))
 }
 
 /// Calls `each` with every line that holds a symbol.

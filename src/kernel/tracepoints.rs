@@ -181,35 +181,33 @@ impl Layout {
 
     #[inline(always)]
     fn read<'a>(&self, event: &'a [u8], endian: Endian, context: Context, tid: u32) -> Option<Payload<'a>> {
-        let number = |field: Option<Field>| field.map_or(Some(0), |field| field.read(event, endian));
-        let small = |field| number(field).map(|value| u8::try_from(value).unwrap_or(u8::MAX));
-        let medium = |field| number(field).map(|value| u32::try_from(value).unwrap_or(u32::MAX));
+        let fields = Fields { event, endian };
         let mut request = Request { kind: self.kind, context, kmalloc: self.kmalloc, ..Request::default() };
         let mut address = self.address.read(event, endian)?;
         let mut cache: &[u8] = &[];
         match self.kind {
-            Kind::PageFree => request.order = medium(self.order)?,
+            Kind::PageFree => request.order = fields.medium(self.order)?,
             Kind::PageAlloc => {
-                request.order = medium(self.order)?;
-                request.migrate = small(self.migrate)?;
-                request.gfp = number(self.gfp)?;
+                request.order = fields.medium(self.order)?;
+                request.migrate = fields.small(self.migrate)?;
+                request.gfp = fields.number(self.gfp)?;
                 if address == self.failure {
                     (request.kind, address) = (Kind::PageFailure, 0);
                 }
             }
             Kind::Fallback => {
-                request.order = medium(self.order)?;
-                request.migrate = small(self.migrate)?;
-                request.fallback_order = small(self.fallback_order)?;
-                request.fallback_migrate = small(self.fallback_migrate)?;
-                request.claimed = number(self.claimed)? != 0;
+                request.order = fields.medium(self.order)?;
+                request.migrate = fields.small(self.migrate)?;
+                request.fallback_order = fields.small(self.fallback_order)?;
+                request.fallback_migrate = fields.small(self.fallback_migrate)?;
+                request.claimed = fields.number(self.claimed)? != 0;
             }
             _ => {
-                request.call_site = number(self.call_site)?;
-                request.gfp = number(self.gfp)?;
-                request.requested_bytes = medium(self.requested_bytes)?;
-                request.slab_bytes = medium(self.slab_bytes)?;
-                request.node = self.node.and(medium(self.node)).filter(|&node| node != u32::MAX);
+                request.call_site = fields.number(self.call_site)?;
+                request.gfp = fields.number(self.gfp)?;
+                request.requested_bytes = fields.medium(self.requested_bytes)?;
+                request.slab_bytes = fields.medium(self.slab_bytes)?;
+                request.node = self.node.and(fields.medium(self.node)).filter(|&node| node != u32::MAX);
                 cache = self.cache.and_then(|field| field.text(event, endian)).unwrap_or_default();
                 if self.kind == Kind::SlabAlloc && address == 0 {
                     request.kind = Kind::SlabFailure;
@@ -217,6 +215,31 @@ impl Layout {
             }
         }
         Some(Payload { request, address, tid, cache })
+    }
+}
+
+/// Reads a field that is absent as zero, and one that is too large as the most that fits.
+#[derive(Clone, Copy)]
+struct Fields<'a> {
+    event: &'a [u8],
+    endian: Endian,
+}
+
+impl Fields<'_> {
+    #[inline(always)]
+    fn number(self, field: Option<Field>) -> Option<u64> {
+        let Some(field) = field else { return Some(0) };
+        field.read(self.event, self.endian)
+    }
+
+    #[inline(always)]
+    fn medium(self, field: Option<Field>) -> Option<u32> {
+        Some(self.number(field)?.min(u32::MAX.into()) as u32)
+    }
+
+    #[inline(always)]
+    fn small(self, field: Option<Field>) -> Option<u8> {
+        Some(self.number(field)?.min(u8::MAX.into()) as u8)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Puts the events of all CPUs in time order, holding back only what could still be overtaken.
 
 use super::double_fire;
-use super::tasks::{TaskChange, Tasks};
+use super::tasks::{RecentTasks, TaskChange, Tasks};
 use crate::model::{Audit, Batch, Event, Kind, Note, Shape};
 use std::collections::VecDeque;
 
@@ -127,20 +127,23 @@ impl Sequencer {
     }
 
     fn emit(&mut self, length: usize, batch: &mut Batch) {
-        for sample in &self.samples[self.next..][..length] {
-            self.late += u64::from(sample.time < self.latest);
-            self.latest = self.latest.max(sample.time);
+        let (mut latest, mut late, mut traced, paused) = (self.latest, self.late, self.traced, self.paused);
+        let mut recent = RecentTasks::default();
+        batch.events.extend(self.samples[self.next..][..length].iter().map(|sample| {
+            late += u64::from(sample.time < latest);
+            latest = latest.max(sample.time);
             let mut shape = sample.shape;
             match shape.kind {
-                Kind::PageFree if self.paused => shape.kind = Kind::PausedPageFree,
-                Kind::SlabFree if self.paused => shape.kind = Kind::PausedSlabFree,
-                Kind::PageAlloc => self.traced.0 += 1 << shape.order,
-                Kind::PageFree => self.traced.1 += 1 << shape.order,
+                Kind::PageFree if paused => shape.kind = Kind::PausedPageFree,
+                Kind::SlabFree if paused => shape.kind = Kind::PausedSlabFree,
                 _ => {}
             }
-            let task = self.tasks.index(sample, &mut batch.tasks);
-            batch.events.push(Event { time: self.latest, address: sample.address, shape, task, cpu: sample.cpu });
-        }
+            traced.0 += u64::from(shape.kind == Kind::PageAlloc) << shape.order;
+            traced.1 += u64::from(shape.kind == Kind::PageFree) << shape.order;
+            let task = recent.index(sample, || self.tasks.index(sample, &mut batch.tasks));
+            Event { time: latest, address: sample.address, shape, task, cpu: sample.cpu }
+        }));
+        (self.latest, self.late, self.traced) = (latest, late, traced);
         self.next += length;
     }
 

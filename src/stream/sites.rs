@@ -6,7 +6,7 @@ use crate::kernel::gfp::has_flag;
 use crate::kernel::tracepoints::{Payload, Request, Tracepoints};
 use crate::limits;
 use crate::model::{Fallback, Frame, Interner, Kind, MigrateType, Shape, Site};
-use hashbrown::HashMap;
+use hashbrown::HashTable;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 /// Interrupts land anywhere, so raw stacks never stop varying. A full cache just starts again.
@@ -15,10 +15,21 @@ const CACHE_ENTRIES: usize = 28_000;
 /// Remembers the shapes of raw events, so that only a new stack is looked up and interned.
 #[derive(Default)]
 pub struct ShapeCache {
-    shapes: HashMap<(PackedRequest, u128), Shape>,
+    shapes: HashTable<Known>,
 }
 
-type PackedRequest = [u64; 4];
+struct Known {
+    request: [u64; 4],
+    stack: u128,
+    shape: Shape,
+}
+
+/// The stack's digest is a good hash already.
+#[inline(always)]
+fn hash(request: &[u64; 4], stack: u128) -> u64 {
+    let mix = |hash: u64, word: &u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    request.iter().fold(stack as u64, mix)
+}
 
 impl ShapeCache {
     /// `stack` is any text or bytes that stand for the stack. `epoch` must change whenever the same
@@ -39,21 +50,23 @@ impl ShapeCache {
         if !payload.cache.is_empty() {
             seed ^= xxh3_64(payload.cache);
         }
-        let key = (pack(request), xxh3_128_with_seed(stack, seed));
-        if let Some(shape) = self.shapes.get(&key) {
-            return Ok(*shape);
+        let (request, stack) = (pack(request), xxh3_128_with_seed(stack, seed));
+        let is_same = |known: &Known| known.stack == stack && known.request == request;
+        if let Some(known) = self.shapes.find(hash(&request, stack), is_same) {
+            return Ok(known.shape);
         }
         let shape = define()?;
         if self.shapes.len() == CACHE_ENTRIES {
             self.shapes.clear();
         }
-        self.shapes.insert(key, shape);
+        let rehash = |known: &Known| hash(&known.request, known.stack);
+        self.shapes.insert_unique(hash(&request, stack), Known { request, stack, shape }, rehash);
         Ok(shape)
     }
 }
 
 #[inline(always)]
-fn pack(request: &Request) -> PackedRequest {
+fn pack(request: &Request) -> [u64; 4] {
     let small = [
         request.kind as u8,
         request.context as u8,

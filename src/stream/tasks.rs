@@ -67,13 +67,29 @@ pub struct Tasks {
     batch: u64,
 }
 
+/// Spares most look-ups in `Tasks`, for as long as no change is applied and the batch is the same.
+#[derive(Default)]
+pub struct RecentTasks([Option<(u32, u32, u16)>; 16]);
+
+impl RecentTasks {
+    #[inline(always)]
+    pub fn index(&mut self, sample: &Sample, look_up: impl FnOnce() -> u16) -> u16 {
+        match &mut self.0[sample.tid as usize % 16] {
+            Some((tid, cgroup, index)) if *tid == sample.tid && (sample.cgroup == 0 || sample.cgroup == *cgroup) => {
+                *index
+            }
+            stale => stale.insert((sample.tid, sample.cgroup, look_up())).2,
+        }
+    }
+}
+
 impl Tasks {
     pub fn start_batch(&mut self) {
         self.batch += 1;
     }
 
     /// The index in `listed` of the sample's task, which is added if need be.
-    #[inline(always)]
+    #[inline(never)]
     pub fn index(&mut self, sample: &Sample, listed: &mut Vec<Task>) -> u16 {
         let known = self.known.entry(sample.tid).or_insert_with(|| stranger(sample.tid, sample.pid));
         if sample.cgroup != 0 && sample.cgroup != known.cgroup_id {
@@ -150,7 +166,6 @@ impl Tasks {
     }
 }
 
-#[inline(always)]
 fn list(known: &mut Known, batch: u64, listed: &mut Vec<Task>) -> u16 {
     match known.listed {
         Some((listed_in, index)) if listed_in == batch => index,

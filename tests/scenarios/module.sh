@@ -3,6 +3,9 @@
 probe=/sys/module/probe/parameters/run
 other=/sys/module/other/parameters/run
 
+# khugepaged would free hundreds of older pages whenever it woke.
+echo never >/sys/kernel/mm/transparent_hugepage/enabled
+
 # Each module is gone before the end, and the second is likely to get the first one's addresses.
 kmem record --page --slab -o known.data -- sh -ec "
     insmod /modules/probe.ko; echo known >$probe; sleep 1; rmmod probe; sleep 1

@@ -56,7 +56,7 @@ pub fn shell_command(directory: impl AsRef<Path>, script: &str) -> Command {
 }
 
 pub fn shell(directory: impl AsRef<Path>, script: &str) -> Ran {
-    run(&mut shell_command(directory, script))
+    run(&mut shell_command(&directory, script))
 }
 
 /// `arguments` are split at spaces.

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 const LEAF_SHIFT: u32 = 6;
 const LEAF_FRAMES: u64 = 1 << LEAF_SHIFT;
-const RECENT_LEAVES: usize = 2048;
+const RECENT_LEAVES: usize = 1 << 15;
 
 /// In a leaf's slot or in the directory: the rest is an index into `blocks`.
 const BLOCK: u32 = 1 << 31;
@@ -55,7 +55,7 @@ struct Block {
 
 pub struct Frames {
     /// Spares most look-ups in the directory: one more than a key, and its leaf.
-    recent: [(u64, u32); RECENT_LEAVES],
+    recent: Box<[(u64, u32); RECENT_LEAVES]>,
     /// By frame number over 64: a leaf, or a block that owns all 64 frames.
     directory: HashMap<u64, u32>,
     leaves: Vec<Leaf>,
@@ -99,7 +99,7 @@ impl Slot {
 impl Frames {
     pub fn new() -> Frames {
         Frames {
-            recent: [(0, 0); RECENT_LEAVES],
+            recent: vec![(0, 0); RECENT_LEAVES].try_into().expect("the same length"),
             directory: HashMap::new(),
             leaves: Vec::new(),
             spare_leaves: Vec::new(),
@@ -117,6 +117,18 @@ impl Frames {
         let recent = self.recent[key as usize % RECENT_LEAVES];
         let index = if recent.0 == key + 1 { recent.1 } else { self.find_leaf(key, create)? };
         Some(&mut self.leaves[index as usize][(frame % LEAF_FRAMES) as usize]).filter(|slot| slot.holder & BLOCK == 0)
+    }
+
+    /// Brings the slots of these frames into the processor's cache.
+    #[inline(always)]
+    pub fn warm(&self, frames: impl Iterator<Item = u64>) {
+        let holder = |frame: u64| {
+            let key = frame >> LEAF_SHIFT;
+            let recent = self.recent[key as usize % RECENT_LEAVES];
+            let leaf = self.leaves.get(recent.1 as usize);
+            leaf.map_or(0, |leaf| leaf[(frame % LEAF_FRAMES) as usize].holder)
+        };
+        std::hint::black_box(frames.fold(0, |any, frame| any | holder(frame)));
     }
 
     #[inline(never)]

@@ -15,6 +15,7 @@ use hashbrown::HashMap;
 
 /// Keeps the end of any block below 2^64.
 const HIGHEST_FRAME: u64 = u64::MAX >> 1;
+const WARMED_EVENTS: usize = 128;
 
 /// An allocation that is known by its pointer, and is freed whole or not at all.
 #[derive(Clone, Copy)]
@@ -134,6 +135,9 @@ impl Ledger {
     ) -> Result<()> {
         self.allowed_steps += limits::BLOCK_STEPS.1 * events.len() as u64;
         for (index, (event, &group)) in (first..).zip(events.iter().zip(groups)) {
+            if (index - first).is_multiple_of(WARMED_EVENTS) {
+                self.warm(&events[index - first..]);
+            }
             observer.next_event(index);
             if self.page_pointers || !self.pair_single_frame(event, group, observer) {
                 self.pair_any(event, group, catalog, observer);
@@ -144,6 +148,13 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    /// Pairing waits for one slot at a time. Loaded together first, their cache misses overlap.
+    #[inline(never)]
+    fn warm(&mut self, coming: &[Event]) {
+        let of_pages = coming.iter().take(WARMED_EVENTS).filter(|event| event.shape.kind.layer() == Layer::Page);
+        self.frames.warm(of_pages.map(|event| self.scale.span(event).0));
     }
 
     /// A short cut for most events, with the same outcome as `pair_any`. Returns whether it applied.

@@ -6,7 +6,6 @@ mod samples;
 mod symbols;
 
 use super::Input;
-use super::ahead::Prefetch;
 use super::bytes::{Bytes, Slice};
 use super::funnel::{Foreign, Funnel, Producer, no_kmem_events};
 use super::tracing_data::TracingData;
@@ -38,7 +37,7 @@ pub fn open(bytes: Bytes, input: &Input) -> Result<Box<dyn Source>> {
         stream.read_exact(&mut [0; PIPE_HEADER_BYTES as usize]).context("cannot read")?;
         Records::new(stream, endian)
     } else {
-        Records::new(Box::new(Prefetch::start(header.read_file(&bytes.seekable()?, endian)?)?), endian)
+        Records::new(Box::new(header.read_file(&bytes.seekable()?, endian)?), endian)
     };
     // Task records among these have to wait until the layouts are known.
     let mut early: Vec<(u32, u16, Vec<u8>)> = Vec::new();

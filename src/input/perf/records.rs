@@ -61,9 +61,10 @@ impl Records {
 
     /// Passes on the next `count` records, and returns false at the end. The body of a tracing
     /// data record is the data that follows it.
-    pub fn read(&mut self, count: usize, each: &mut impl FnMut(Record) -> Result<()>) -> Result<bool> {
+    pub fn read(&mut self, mut count: usize, each: &mut impl FnMut(Record) -> Result<()>) -> Result<bool> {
         let endian = self.endian;
-        for _ in 0..count {
+        while count > 0 {
+            count -= self.pass_samples_at_hand(count - 1, each)? + 1;
             let (position, bytes) = (self.window.position(), self.window.peek(HEADER_BYTES).context("cannot read")?);
             if bytes.len() >= HEADER_BYTES && !is_plausible(bytes, endian) {
                 self.find_next_sample()?;
@@ -103,6 +104,21 @@ impl Records {
             }
         }
         Ok(true)
+    }
+
+    /// The path of nearly all records. Returns how many it passed on.
+    #[inline(never)]
+    fn pass_samples_at_hand(&mut self, most: usize, each: &mut impl FnMut(Record) -> Result<()>) -> Result<usize> {
+        let (bytes, endian) = (self.window.peek(0).context("cannot read")?, self.endian);
+        let (mut taken, mut count) = (0, 0);
+        while count < most
+            && let Some(record) = Record::first(&bytes[taken..], endian).filter(|record| record.kind == record::SAMPLE)
+        {
+            each(record)?;
+            (taken, count) = (taken + HEADER_BYTES + record.body.len(), count + 1);
+        }
+        self.window.consume(taken);
+        Ok(count)
     }
 
     fn pass_following(&mut self, kind: u32, length: u64, each: &mut impl FnMut(Record) -> Result<()>) -> Result<()> {

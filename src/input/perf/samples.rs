@@ -5,7 +5,7 @@ use super::records::own;
 use crate::error::Result;
 use crate::input::funnel::{Funnel, RawStack, checked_cpu};
 use crate::kernel::bytes::Endian;
-use crate::kernel::perf_record::{Attributes, Record, record};
+use crate::kernel::perf_record::{Record, SampleLayout, record};
 use crate::kernel::tracepoints::{Decoded, Tracepoints};
 use crate::stream::{aside_of, sample_of};
 use hashbrown::HashMap;
@@ -13,9 +13,11 @@ use hashbrown::HashMap;
 pub struct Decoder {
     endian: Endian,
     tracepoints: Tracepoints,
-    /// Each event's attributes, and whether it is one of kmem's.
-    events: Vec<(Attributes, bool)>,
+    /// Each event's layout, and whether it is one of kmem's.
+    events: Vec<(SampleLayout, bool)>,
     by_id: HashMap<u64, usize>,
+    /// The latest entry of `by_id` to be used, since samples come in runs.
+    latest_id: (u64, usize),
     /// What the kernel reported on the way, and the totals that perf adds at the end.
     pub lost: [u64; 2],
     /// The latest time of all, and that at the end of the last round and of the one before.
@@ -34,12 +36,13 @@ impl Decoder {
         Decoder {
             endian,
             tracepoints,
-            events: opened.iter().map(|event| (event.attributes, is_kmem(event))).collect(),
+            events: opened.iter().map(|event| (event.attributes.sample_layout(), is_kmem(event))).collect(),
             by_id: opened
                 .iter()
                 .enumerate()
                 .flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)))
                 .collect(),
+            latest_id: (0, 0),
             lost: [0; 2],
             latest: [0; 3],
             cpu_times: Vec::new(),
@@ -53,19 +56,29 @@ impl Decoder {
 
     /// Records that perf made up have no id, and are laid out like the first event's.
     #[inline(always)]
-    fn event_of(&self, record: &Record) -> Option<&(Attributes, bool)> {
-        let first = self.events.first()?;
-        match first.0.id_of(record, self.endian).filter(|&id| id != 0 && self.events.len() > 1) {
-            Some(id) => self.by_id.get(&id).map(|&index| &self.events[index]),
-            None => Some(first),
+    fn event_of(&mut self, id: impl FnOnce(&SampleLayout) -> Option<u64>) -> Option<usize> {
+        let Some(id) = id(&self.events.first()?.0).filter(|&id| id != 0 && self.events.len() > 1) else {
+            return Some(0);
+        };
+        if id != self.latest_id.0 {
+            self.latest_id = (id, *self.by_id.get(&id)?);
         }
+        Some(self.latest_id.1)
     }
 
     #[inline(always)]
     pub fn take(&mut self, record: &Record, funnel: &mut Funnel) {
-        let count_at = |at| self.endian.u64(record.body, at).unwrap_or(0);
         match record.kind {
-            record::SAMPLE => self.take_sample(record, funnel).unwrap_or_else(|error| funnel.skip(error)),
+            record::SAMPLE => self.take_sample(record.body, funnel).unwrap_or_else(|error| funnel.skip(error)),
+            _ => self.take_aside(record, funnel),
+        }
+    }
+
+    #[inline(never)]
+    fn take_aside(&mut self, record: &Record, funnel: &mut Funnel) {
+        let endian = self.endian;
+        let count_at = |at| endian.u64(record.body, at).unwrap_or(0);
+        match record.kind {
             record::LOST => self.lost[0] = self.lost[0].saturating_add(count_at(8)),
             // With this bit, a BPF filter dropped them on purpose.
             record::LOST_SAMPLES if record.misc & 1 << 15 == 0 => {
@@ -74,9 +87,9 @@ impl Decoder {
             own::FINISHED_ROUND => self.latest = [self.latest[0], self.latest[0], self.latest[1]],
             _ => {
                 if let Some(aside) = aside_of(record, self.endian) {
-                    let time = self
-                        .event_of(record)
-                        .map_or(0, |(attributes, _)| attributes.trailer_time(record.body, self.endian));
+                    let event = self.event_of(|first| first.attributes.trailer_id(record.body, endian));
+                    let time =
+                        event.map_or(0, |event| self.events[event].0.attributes.trailer_time(record.body, endian));
                     funnel.push_aside(time, aside);
                 }
             }
@@ -84,15 +97,15 @@ impl Decoder {
     }
 
     #[inline(always)]
-    fn take_sample(&mut self, record: &Record, funnel: &mut Funnel) -> Result<()> {
-        let unreadable = |reason| Err(crate::error::Error::new(reason));
-        let Some((attributes, is_kmem)) = self.event_of(record) else {
+    fn take_sample(&mut self, body: &[u8], funnel: &mut Funnel) -> Result<()> {
+        let (endian, unreadable) = (self.endian, |reason| Err(crate::error::Error::new(reason)));
+        let Some((layout, is_kmem)) = self.event_of(|first| first.id(body, endian)).map(|at| &self.events[at]) else {
             return unreadable("a sample belongs to no known event");
         };
         if !is_kmem {
             return Ok(());
         }
-        let Some(raw) = attributes.sample(record.body, self.endian) else {
+        let Some(raw) = layout.read(body, endian) else {
             return unreadable("a sample is shorter than its fields");
         };
         let cpu = checked_cpu(raw.cpu.unwrap_or(0).into())?;
@@ -103,16 +116,9 @@ impl Decoder {
         self.latest[0] = self.latest[0].max(raw.time);
         match self.tracepoints.decode(raw.raw) {
             Decoded::Event(payload) => {
-                let shape = funnel.shape(
-                    &self.tracepoints,
-                    &payload,
-                    RawStack {
-                        bytes: if payload.request.kind.is_free() { &[] } else { raw.stack(self.endian) },
-                        ip: raw.ip,
-                        width: 8,
-                        endian: self.endian,
-                    },
-                )?;
+                let bytes = if payload.request.kind.is_free() { &[] } else { raw.stack(endian) };
+                let shape =
+                    funnel.shape(&self.tracepoints, &payload, RawStack { bytes, ip: raw.ip, width: 8, endian })?;
                 funnel.push(sample_of(&raw, &payload, shape, cpu));
                 Ok(())
             }
