@@ -215,6 +215,8 @@ pub struct Trust {
     pub lost_events: Option<u64>,
     pub complete: bool,
     pub warnings: Vec<String>,
+    /// The options that left allocations out, for outputs that are seen without their command.
+    pub selection: Option<String>,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -39,6 +39,8 @@ pub struct Query {
     pub window: Window,
     pub filter: Filter,
     pub style: StackStyle,
+    /// The window and the filter as the user gave them.
+    pub wording: Option<String>,
 }
 
 pub struct Analysis {

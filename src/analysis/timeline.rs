@@ -3,8 +3,9 @@
 
 #[derive(Clone, Copy, Default)]
 pub struct Level {
-    /// The least that was held during the slice.
+    /// The least and the most that was held during the slice.
     pub floor: u64,
+    pub ceiling: u64,
     /// What was held at its end.
     pub last: u64,
 }
@@ -36,7 +37,9 @@ impl Timeline {
     #[inline]
     pub fn add(&mut self, time: u64, series: usize, bytes: u64) {
         self.reach(time);
-        self.open[series].last = self.open[series].last.wrapping_add(bytes);
+        let level = &mut self.open[series];
+        level.last = level.last.wrapping_add(bytes);
+        level.ceiling = level.ceiling.max(level.last);
     }
 
     #[inline]
@@ -71,7 +74,7 @@ impl Timeline {
         }
         while (self.closed.len() as u64) < elapsed / self.slice_length {
             self.closed.push(self.open.clone());
-            self.open.iter_mut().for_each(|level| level.floor = level.last);
+            self.open.iter_mut().for_each(|level| (level.floor, level.ceiling) = (level.last, level.last));
         }
         self.next_boundary = self.start.saturating_add(self.slice_length.saturating_mul(self.closed.len() as u64 + 1));
     }
@@ -84,6 +87,7 @@ impl Timeline {
 
 fn merge(earlier: &[Level], later: &mut [Level]) {
     for (series, level) in later.iter_mut().enumerate() {
-        level.floor = level.floor.min(earlier.get(series).map_or(0, |before| before.floor));
+        let before = earlier.get(series).copied().unwrap_or_default();
+        (level.floor, level.ceiling) = (level.floor.min(before.floor), level.ceiling.max(before.ceiling));
     }
 }

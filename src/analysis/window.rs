@@ -47,6 +47,18 @@ impl FromStr for Window {
     }
 }
 
+impl std::fmt::Display for Window {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let [from, to] = [&self.from, &self.to].map(|bound| match bound {
+            Bound::Open => String::new(),
+            Bound::Clock(time) => seconds(*time),
+            Bound::Offset(offset) => format!("+{}", *offset as f64 / SECOND as f64),
+            Bound::Mark(name) => name.clone(),
+        });
+        write!(out, "{from},{to}")
+    }
+}
+
 impl Window {
     /// A mark that has not come yet lies in the future. Of marks with one name, the start is the
     /// first, and the end is the first after the start.

@@ -154,7 +154,7 @@ impl Page {
         self.source.with_input(&target, target.is_stdout(), |input| {
             let report = overview::report(input, &query, &self.by)?;
             deliver(&report, &target, |out| render::html::write(&report, &input.name, out))?;
-            if !target.is_stdout() {
+            if !target.is_stdout() && !self.source.recording.quiet {
                 console::say(&format!("wrote {}", self.output.display()));
             }
             Ok(0)

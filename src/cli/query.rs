@@ -130,6 +130,35 @@ impl QueryArguments {
             filter,
             window: self.time.clone().unwrap_or_default(),
             style: StackStyle { full: self.full_stacks, raw_ip: self.raw_ip },
+            wording: self.wording(),
         }
+    }
+
+    fn wording(&self) -> Option<String> {
+        fn option(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Option<String> {
+            let values: Vec<String> = values.into_iter().map(|value| value.to_string()).collect();
+            (!values.is_empty()).then(|| format!("--{name} {}", values.join(",")))
+        }
+        let orders = self.order.iter().map(|orders| match (*orders.start(), *orders.end()) {
+            (low, u8::MAX) => format!("{low}-"),
+            (low, high) if low == high => low.to_string(),
+            (low, high) => format!("{low}-{high}"),
+        });
+        let given = [
+            option("time", &self.time),
+            option("pid", &self.pid),
+            option("comm", &self.comm),
+            self.workload.then(|| "--workload".to_owned()),
+            option("cgroup", &self.cgroup),
+            option("module", &self.module),
+            option("order", orders),
+            option("migratetype", self.migratetype.iter().map(|migrate| migrate.name())),
+            option("gfp", &self.gfp),
+            option("kind", self.kind.iter().map(|kind| kind.name())),
+            option("focus", &self.focus),
+            option("ignore", &self.ignore),
+            option("older-than", self.older_than.map(|age| units::duration(age).replace(' ', ""))),
+        ];
+        given.into_iter().flatten().reduce(|before, next| format!("{before} {next}"))
     }
 }

@@ -114,7 +114,7 @@ pub struct RecordingArguments {
 
     /// Print only errors and warnings
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
 }
 
 #[derive(clap::Args, Default, PartialEq)]

@@ -91,7 +91,7 @@ pub struct SourceArguments {
     command: Vec<OsString>,
 
     #[command(flatten)]
-    recording: RecordingArguments,
+    pub recording: RecordingArguments,
 
     /// Keep the recording of COMMAND in FILE
     #[arg(long, value_name = "FILE", help_heading = "Recording")]

@@ -8,9 +8,10 @@ use super::stat::parse_rows;
 use crate::capture::Running;
 use crate::error::{Context, Error, Result};
 use crate::key::Key;
-use crate::model::{Batch, Source};
+use crate::model::{Batch, Note, Source};
 use crate::render::{self, Format};
-use crate::sys::signals::Signals;
+use crate::sys::signals::{self, Signals};
+use crate::sys::system;
 use crate::view::top::Monitor;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
@@ -27,12 +28,12 @@ pub struct Arguments {
     batch: bool,
 
     /// The time between updates
-    #[arg(short = 'd', long, value_name = "TIME", default_value = "1", value_parser = crate::units::parse_duration)]
+    #[arg(short = 'd', long, value_name = "TIME", default_value = "1", value_parser = parse_interval)]
     interval: u64,
 
     /// Stop after N updates
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    iterations: Option<u64>,
+    #[arg(short = 'n', long, value_name = "N")]
+    iterations: Option<std::num::NonZeroU64>,
 
     /// Start grouped by these keys [default: caller]
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
@@ -60,6 +61,16 @@ pub struct Arguments {
     query: QueryArguments,
 }
 
+fn parse_interval(text: &str) -> Result<u64, String> {
+    Some(crate::units::parse_duration(text)?).filter(|&nanos| nanos > 0).ok_or("expected a time above zero".to_owned())
+}
+
+/// All that would end kmem with the terminal still taken, short of a crash.
+const ENDING_SIGNALS: [i32; 11] = {
+    use libc::*;
+    [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU, SIGIO, SIGPWR]
+};
+
 struct Top {
     monitor: Monitor,
     /// `None` for a recording.
@@ -78,9 +89,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         return Err(Error::usage("top shows one allocator at a time").hint("Choose --page or --slab."));
     }
     let catch = || {
-        Signals::catch(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]).context("cannot watch for signals")
+        let signals = [&ENDING_SIGNALS[..], &[libc::SIGTSTP]].concat();
+        Signals::catch(&signals).context("cannot watch for signals")
     };
     let (name, monitor, live, signals) = if arguments.file.is_named() {
+        if arguments.tracing != TracingArguments::default() {
+            return Err(Error::usage("a recording option was given, but -i names a finished recording"));
+        }
         let mut input = arguments.file.input()?;
         let monitor = Monitor::of_recording(&mut input, &query, by)?;
         (input.name, monitor, None, catch()?)
@@ -97,7 +112,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             signals,
         )
     };
-    let (interval, updates_left) = (Duration::from_nanos(arguments.interval), arguments.iterations.unwrap_or(u64::MAX));
+    let (interval, updates_left) =
+        (Duration::from_nanos(arguments.interval), arguments.iterations.map_or(u64::MAX, u64::from));
     let mut top =
         Top { monitor, live, batch: Batch::default(), signals, interval, updated: Instant::now(), updates_left };
     let wants_screen = !arguments.batch
@@ -116,8 +132,11 @@ impl Top {
         let Some((_, source)) = &mut self.live else { return Ok(false) };
         self.batch.clear();
         source.fill(&mut self.batch)?;
-        self.monitor.feed(&mut self.batch)?;
         let is_due = self.updated.elapsed() >= self.interval;
+        // On a quiet system, no event would move the clock.
+        let is_quiet = is_due && self.batch.events.is_empty();
+        self.batch.notes.extend(is_quiet.then(|| Note::Clock { time: system::now() }));
+        self.monitor.feed(&mut self.batch)?;
         if is_due {
             self.monitor.measure_rates();
             (self.updated, self.updates_left) = (Instant::now(), self.updates_left - 1);
@@ -125,26 +144,24 @@ impl Top {
         Ok(is_due)
     }
 
-    fn goes_on(&self) -> bool {
-        self.updates_left > 0 && self.signals.pending().is_none()
-    }
-
     fn print_snapshots(&mut self, arguments: &Arguments) -> Result<()> {
         let (target, mut is_first) = (Target::new(None), true);
         let mut out = target.open()?;
-        while self.goes_on() && (is_first || self.live.is_some()) {
+        while self.updates_left > 0 && (is_first || self.live.is_some()) {
+            match self.signals.pending().map(|signal| signal.number) {
+                Some(libc::SIGTSTP) => signals::take_default_action(libc::SIGTSTP),
+                Some(_) => break,
+                None => {}
+            }
             if !self.advance()? && self.live.is_some() {
                 continue;
             }
-            let mut report = self.monitor.report(self.monitor.first_grouping, 0, arguments.line);
-            if self.live.is_some() {
-                let now = crate::units::utc(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-                report.sections[0].title.insert_str(0, &format!("{now}  "));
-            }
-            let gap = if std::mem::take(&mut is_first) { "" } else { "\n" };
-            let written = write!(out, "{gap}")
-                .and_then(|()| render::render(&report, arguments.format, target.screen(), &mut out));
-            written.and_then(|()| out.flush()).map_err(Error::output)?;
+            let now = || crate::units::utc(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+            let date = self.live.is_some().then(now);
+            let report = self.monitor.snapshot().log_entry(self.monitor.first_grouping, arguments.line, date);
+            render::append(&report, arguments.format, target.screen(), std::mem::take(&mut is_first), &mut out)
+                .and_then(|()| out.flush())
+                .map_err(Error::output)?;
             output::warn(&report.trust);
         }
         Ok(())
@@ -158,38 +175,57 @@ impl Top {
     #[cfg(feature = "tui")]
     fn interact(&mut self, source: String) -> Result<()> {
         use crate::tui::{Action, Contents, Keyboard, Screen, State};
-        /// Nobody scrolls further, and a search covers what is sent.
-        const ROWS: usize = 10_000;
-        let take = || Screen::take(Target::new(None).screen().colour).context("cannot use the terminal");
-        let mut state =
-            State::new(self.monitor.first_grouping, self.monitor.grouping_count(), crate::view::top::MEASURES.len());
+        const TROUBLE: &str = "cannot use the terminal";
+        let take = || Screen::take(Target::new(None).screen().colour).context(TROUBLE);
+        let (mut snapshot, is_live) = (self.monitor.snapshot(), self.live.is_some());
+        let measures = crate::view::top::MEASURES.len();
+        let mut state = State::new(self.monitor.first_grouping, snapshot.groupings.len(), measures, is_live);
         let (mut screen, mut action) = (take()?, Some(Action::Refresh));
-        let keyboard = Keyboard::start().context("cannot use the terminal")?;
-        let mut contents = Contents { source, report: Default::default(), stacks: Default::default() };
-        while self.goes_on() {
+        let keyboard = Keyboard::start().context(TROUBLE)?;
+        let mut contents = Contents { source, ..Contents::default() };
+        // Nobody should face an empty screen for a long interval.
+        let interval = self.interval;
+        self.interval = interval.min(Duration::from_millis(500));
+        while self.updates_left > 0 {
+            match self.signals.pending().map(|signal| signal.number) {
+                Some(libc::SIGTSTP) => action = Some(Action::Suspend),
+                Some(_) => break,
+                None => {}
+            }
             match action {
                 Some(Action::Quit) => break,
-                Some(Action::ResetBaseline) => self.monitor.reset_baseline(),
                 Some(Action::Suspend) => {
                     drop(screen);
-                    crate::sys::signals::take_default_action(libc::SIGTSTP);
+                    signals::take_default_action(libc::SIGTSTP);
                     screen = take()?;
                 }
+                Some(Action::ResetBaseline) => self.monitor.reset_baseline(),
                 _ => {}
             }
-            if matches!(action, Some(Action::Refresh | Action::ResetBaseline)) {
-                contents.report = self.monitor.report(state.grouping, state.sort, ROWS);
-                contents.stacks =
-                    state.opened_row().map(|row| self.monitor.stacks(state.grouping, row)).unwrap_or_default();
+            if matches!(action, Some(Action::Update | Action::ResetBaseline)) && !state.paused {
+                snapshot = self.monitor.snapshot();
+            }
+            if matches!(action, Some(Action::Refresh | Action::Update | Action::ResetBaseline)) {
+                contents = Contents {
+                    report: snapshot.report(state.grouping, state.sort, usize::MAX),
+                    stacks: state.opened_row().map(|row| snapshot.stacks(state.grouping, row)).unwrap_or_default(),
+                    chart: snapshot.chart.clone(),
+                    elapsed: snapshot.elapsed,
+                    since_reset: snapshot.since_reset,
+                    ..contents
+                };
             }
             if action.is_some() {
-                screen.draw(&mut state, &contents).context("cannot use the terminal")?;
+                screen.draw(&mut state, &contents).context(TROUBLE)?;
             }
-            let patience = if self.live.is_some() { Duration::ZERO } else { Duration::from_millis(100) };
-            action = match keyboard.next(patience).context("cannot use the terminal")? {
+            let patience = if is_live { Duration::ZERO } else { Duration::from_millis(100) };
+            action = match keyboard.next(patience).context(TROUBLE)? {
                 Some(Some(key)) => Some(state.press(key, &contents.report.sections[0].table)),
                 Some(None) => Some(Action::Redraw),
-                None => (self.advance()? && !state.paused).then_some(Action::Refresh),
+                None => self.advance()?.then(|| {
+                    self.interval = interval;
+                    Action::Update
+                }),
             };
         }
         Ok(())

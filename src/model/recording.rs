@@ -1,6 +1,6 @@
 //! All that a reader has learned from the batches so far, apart from the events themselves.
 
-use super::{Audit, Batch, Catalog, Holds, Kind, Layer, Machine, Note, Role, Snapshot};
+use super::{Audit, Batch, Catalog, Holds, Layer, Machine, Note, Role, Snapshot};
 use std::collections::BTreeMap;
 
 /// Of each file's snapshots, a reader keeps this many, evenly spread, with the first and the last.
@@ -64,8 +64,8 @@ impl Recording {
             self.start.get_or_insert(first.time);
             self.end = self.end.max(last.time);
         }
-        // Page frees have no site.
-        self.holds.pages = self.holds.pages || batch.events.iter().any(|event| event.shape.kind == Kind::PageFree);
+        // Page frees have no site, and nor has an allocation of which nothing is known.
+        self.holds.pages = self.holds.pages || batch.events.iter().any(|event| event.shape.kind.layer() == Layer::Page);
         self.events += batch.events.len() as u64;
         for note in batch.notes.drain(..) {
             self.note(note);

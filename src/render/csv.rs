@@ -4,7 +4,7 @@ use super::text::printable;
 use crate::report::{Audience, Report, Value};
 use std::io::{self, Write};
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, with_header: bool, out: &mut dyn Write) -> io::Result<()> {
     let sections: Vec<_> = report.main_sections.iter().map(|&index| &report.sections[index]).collect();
     let mut keys: Vec<&str> = Vec::new();
     for table in sections.iter().map(|section| &section.table) {
@@ -15,7 +15,9 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     // Rows from several sections say which one they are from, so that nobody adds them up.
     let several = sections.len() > 1;
     let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(keys.iter().chain(several.then_some(&"section"))).map_err(plain_error)?;
+    if with_header {
+        writer.write_record(keys.iter().chain(several.then_some(&"section"))).map_err(plain_error)?;
+    }
     for section in sections {
         for row in &section.table.rows {
             let cells = keys.iter().map(|key| cell(section.table.cell(row, key)));

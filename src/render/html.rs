@@ -31,6 +31,7 @@ fn section(section: &Section) -> serde_json::Value {
 pub fn write(report: &Report, input_name: &str, out: &mut dyn Write) -> io::Result<()> {
     let data = json!({
         "input": printable(input_name),
+        "selection": report.trust.selection.as_deref().map(printable),
         "warnings": report.trust.warnings.iter().map(|text| printable(text)).collect::<Vec<_>>(),
         "sections": report.sections.iter().map(section).collect::<Vec<_>>(),
     });

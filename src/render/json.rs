@@ -3,14 +3,22 @@
 use super::text::is_unsafe;
 use crate::report::{Audience, Layout, Report, Section, Table, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use serde_json::ser::{Formatter, PrettyFormatter};
+use serde_json::ser::{CompactFormatter, Formatter, PrettyFormatter};
 use std::io::{self, Write};
 
 /// Rises only if a key changes its meaning, which no release may do.
 pub const SCHEMA: u32 = 1;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let mut serializer = serde_json::Serializer::with_formatter(&mut *out, Escaping(PrettyFormatter::new()));
+    write_with(report, PrettyFormatter::new(), out)
+}
+
+pub fn write_line(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    write_with(report, CompactFormatter, out)
+}
+
+fn write_with(report: &Report, formatter: impl Formatter, out: &mut dyn Write) -> io::Result<()> {
+    let mut serializer = serde_json::Serializer::with_formatter(&mut *out, Escaping(formatter));
     let sections: Vec<&Section> = report.sections_for(Audience::Programs).collect();
     let mut document = serializer.serialize_map(None)?;
     document.serialize_entry("schema", &SCHEMA)?;

@@ -38,7 +38,17 @@ pub struct Screen {
 pub fn render(report: &Report, format: Format, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
     match format {
         Format::Table => table::write(report, screen, out),
-        Format::Csv => csv::write(report, out),
+        Format::Csv => csv::write(report, true, out),
         Format::Json => json::write(report, out),
+    }
+}
+
+/// For one of a series of reports: CSV has one header, and JSON a document on each line.
+pub fn append(report: &Report, format: Format, screen: Screen, is_first: bool, out: &mut dyn Write) -> io::Result<()> {
+    match format {
+        Format::Table if is_first => table::write(report, screen, out),
+        Format::Table => writeln!(out).and_then(|()| table::write(report, screen, out)),
+        Format::Csv => csv::write(report, is_first, out),
+        Format::Json => json::write_line(report, out),
     }
 }

@@ -77,3 +77,17 @@ pub fn wrap(text: &str, width: usize) -> String {
     }
     wrapped
 }
+
+/// Cuts `text` to `width` cells, and shows that it did.
+#[cfg(any(feature = "tui", feature = "exports"))]
+pub fn shortened(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let mut used = 0;
+    let fits = |character: &char| {
+        used += character.width().unwrap_or(0);
+        used < width
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
+}

@@ -1,10 +1,10 @@
 //! Lays a report out on the screen.
 
 use super::state::{HELP, Pane, State};
-use crate::render::text::{printable, show, wrap};
+use crate::render::text::{printable, shortened, show, wrap};
 use crate::render::{self, Format};
 use crate::report::{Layout as ReportLayout, Report, Section, Table as ReportTable, Unit, Value};
-use crate::units::{commas, size};
+use crate::units::{commas, duration, size};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
@@ -12,8 +12,12 @@ use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Block, BorderType, Cell, Paragraph, Row, Sparkline, Table};
 
 const MEASURE_WIDTH: u16 = 12;
+/// Measures are left out before a name gets less than this.
+const NAME_WIDTH: u16 = 20;
+const ID_WIDTH: u16 = 7;
 const ORDERS_WIDTH: u16 = 36;
 
+#[derive(Default)]
 pub struct Contents {
     /// The file, or the running system.
     pub source: String,
@@ -21,6 +25,10 @@ pub struct Contents {
     pub report: Report,
     /// Those of the row that is open.
     pub stacks: ReportTable,
+    /// The most that was live in each slice of the time that has `elapsed`.
+    pub chart: Vec<u64>,
+    pub elapsed: u64,
+    pub since_reset: Option<u64>,
 }
 
 struct Painter<'a> {
@@ -30,40 +38,34 @@ struct Painter<'a> {
 
 pub fn frame(frame: &mut Frame, state: &mut State, contents: &Contents, colour: bool) {
     let (painter, area) = (Painter { contents, colour }, frame.area());
-    let warnings: Vec<String> = contents
-        .report
-        .trust
-        .warnings
-        .iter()
-        .map(|text| wrap(&printable(&format!("! {text}")), area.width.max(1).into()))
-        .collect();
-    let warnings = Text::from(warnings.join("\n"));
+    let mut warnings = painter.warnings(area.width);
+    let warning_rows = if state.pane == Pane::Help { 0 } else { warnings.len().min((area.height / 6).into()) };
+    if (1..warnings.len()).contains(&warning_rows) {
+        warnings[warning_rows - 1] = "! … press ? to read all warnings".to_owned();
+    }
     let has_pictures = state.pane == Pane::Rows && area.height >= 18;
-    let warning_rows =
-        if contents.report.trust.warnings.is_empty() { 0 } else { (warnings.height() as u16).min(area.height / 6) };
     let heights = [2, if has_pictures { (area.height / 4).clamp(7, 14) } else { 0 }].map(Constraint::Length);
     let [head, pictures, body, caveats, keys] = Layout::vertical([
         heights[0],
         heights[1],
         Constraint::Fill(1),
-        Constraint::Length(warning_rows),
+        Constraint::Length(warning_rows as u16),
         Constraint::Length(1),
     ])
     .areas(area);
-    frame.render_widget(painter.head(state), head);
+    frame.render_widget(painter.head(state, area.width), head);
     let orders_width = if painter.orders().is_some() && area.width >= 2 * ORDERS_WIDTH { ORDERS_WIDTH } else { 0 };
     let [chart, orders] = Layout::horizontal([Constraint::Fill(1), Constraint::Length(orders_width)]).areas(pictures);
     painter.chart(frame, chart);
     painter.busiest_orders(frame, orders);
     match &state.pane {
         Pane::Rows => painter.rows(frame, body, state),
-        Pane::Help => painter.text(
-            frame,
-            body,
-            state,
-            "Keys",
-            HELP.map(|(keys, effect)| format!("{keys:<10} {effect}")).join("\n") + "\n\n" + &warnings.to_string(),
-        ),
+        Pane::Help => {
+            let mut lines = painter.warnings(body.width.saturating_sub(2));
+            lines.extend((!lines.is_empty()).then(String::new));
+            lines.extend(HELP.map(|(keys, effect)| format!("{keys:<10} {effect}")));
+            painter.text(frame, body, state, "Help", lines.join("\n"));
+        }
         Pane::Orders => painter.text(frame, body, state, "Live allocations", painter.order_table()),
         Pane::Stacks(values) => {
             let title = format!(
@@ -73,7 +75,7 @@ pub fn frame(frame: &mut Frame, state: &mut State, contents: &Contents, colour: 
             painter.text(frame, body, state, &title, painter.stacks(body.width.saturating_sub(4)));
         }
     }
-    frame.render_widget(warnings.style(painter.style(Color::Yellow)), caveats);
+    frame.render_widget(Text::from(warnings.join("\n")).style(painter.style(Color::Yellow)), caveats);
     frame.render_widget(painter.keys(state), keys);
 }
 
@@ -93,7 +95,13 @@ impl Painter<'_> {
         self.contents.report.sections.iter().find(|section| matches!(section.layout, ReportLayout::Orders { .. }))
     }
 
-    fn head(&self, state: &State) -> Text<'static> {
+    fn warnings(&self, width: u16) -> Vec<String> {
+        let wrapped = |text: &String| wrap(&printable(&format!("! {text}")), width.max(1).into());
+        let all: Vec<String> = self.contents.report.trust.warnings.iter().map(wrapped).collect();
+        all.iter().flat_map(|text| text.lines()).map(str::to_owned).collect()
+    }
+
+    fn head(&self, state: &State, width: u16) -> Text<'static> {
         let lost = match self.contents.report.trust.lost_events {
             Some(0) => Span::styled("no events lost", self.style(Color::Green)),
             Some(count) => {
@@ -102,29 +110,27 @@ impl Painter<'_> {
             None => Span::styled(" EVENTS LOST ", self.style(Color::Red).bold().reversed()),
         };
         let paused = if state.paused { " PAUSED ".reversed().bold() } else { "".into() };
-        let first = vec![
-            Span::styled("kmem top  ", self.style(Color::Cyan).bold()),
-            lost,
-            "  ".into(),
-            paused,
-            " ".into(),
-            printable(&self.contents.source).into_owned().into(),
-        ];
-        Text::from(vec![Line::from(first), Line::from(self.contents.report.sections[0].title.clone()).bold()])
+        let mut first =
+            Line::from(vec![Span::styled("kmem top  ", self.style(Color::Cyan).bold()), lost, " ".into(), paused]);
+        let Contents { source, report, since_reset, .. } = self.contents;
+        let reset = since_reset.map(|time| format!("reset {} ago", duration(time)));
+        let about: Vec<String> =
+            [report.trust.selection.clone(), reset, Some(source.clone())].into_iter().flatten().collect();
+        let room = usize::from(width).saturating_sub(first.width());
+        first.push_span(shortened(&printable(&format!(" {}", about.join("  "))), room));
+        Text::from(vec![first, Line::from(shortened(&report.sections[0].title, width.into())).bold()])
     }
 
     fn chart(&self, frame: &mut Frame, area: Rect) {
-        let levels = match self.contents.report.column(&["timeline"], "bytes").next() {
-            Some(Value::Numbers(levels)) => &levels[..],
-            _ => &[0],
-        };
+        let levels = &self.contents.chart;
         // Stretched or squeezed to the width; a column shows the highest of its slices.
         let width = usize::from(area.width.saturating_sub(2));
         let column = |at: usize| {
             levels[at * levels.len() / width..((at + 1) * levels.len()).div_ceil(width)].iter().copied().max()
         };
         let columns: Vec<u64> = (0..width).filter_map(column).collect();
-        let title = format!("Live since the start, 0 to {}", size(columns.iter().copied().max().unwrap_or(0)));
+        let highest = size(columns.iter().copied().max().unwrap_or(0));
+        let title = format!("Live over {}, 0 to {highest}", duration(self.contents.elapsed));
         frame.render_widget(
             Sparkline::default().data(columns).style(self.style(Color::Cyan)).block(self.boxed(&title)),
             area,
@@ -161,6 +167,9 @@ impl Painter<'_> {
     }
 
     fn order_table(&self) -> String {
+        if self.orders().is_none() {
+            return "Slab objects have no order.".to_owned();
+        }
         let (report, mut text) =
             (Report { sections: self.orders().into_iter().cloned().collect(), ..Report::default() }, Vec::new());
         render::render(&report, Format::Table, Default::default(), &mut text)
@@ -178,34 +187,37 @@ impl Painter<'_> {
     fn text(&self, frame: &mut Frame, area: Rect, state: &mut State, title: &str, text: String) {
         let hidden = text.lines().count().saturating_sub(area.height.saturating_sub(2).into());
         state.scroll = state.scroll.min(hidden.try_into().unwrap_or(u16::MAX - area.height));
-        frame.render_widget(Paragraph::new(text).scroll((state.scroll, 0)).block(self.boxed(title)), area);
+        let more = if usize::from(state.scroll) < hidden { " ↓ more " } else { "" };
+        let block = self.boxed(title).title_bottom(Line::from(more).reset().right_aligned());
+        frame.render_widget(Paragraph::new(text).scroll((state.scroll, 0)).block(block), area);
     }
 
     fn rows(&self, frame: &mut Frame, area: Rect, state: &mut State) {
         let table = &self.contents.report.sections[0].table;
         let (keys, found) = (state.key_count(table), state.found(table));
-        let cell =
-            |at: usize, text: String| if at < keys { Line::from(text) } else { Line::from(text).right_aligned() };
-        let title = |(at, column): (usize, &crate::report::Column)| {
-            cell(at, format!("{}{}", if at == keys + state.sort { "▼ " } else { "" }, column.title))
+        let widths = column_widths(table, keys, keys + state.sort, area.width.saturating_sub(2));
+        let cell = |(at, width): (usize, u16), text: &str| {
+            let line = Line::from(shortened(text, width.into()));
+            Cell::from(if at < keys { line } else { line.right_aligned() })
         };
-        let value = |(at, value): (usize, &Value)| {
-            let style = match value {
+        let title = |&(at, width): &(usize, u16)| {
+            cell(
+                (at, width),
+                &format!("{}{}", if at == keys + state.sort { "▼ " } else { "" }, table.columns[at].title),
+            )
+        };
+        let value = |row: &[Value], (at, width): (usize, u16)| {
+            let style = match row[at] {
                 Value::Signed(1..) => self.style(Color::Red),
                 Value::Signed(..=-1) => self.style(Color::Green),
                 _ => Style::new(),
             };
-            Cell::from(cell(at, show(value, table.columns[at].unit))).style(style)
+            cell((at, width), &show(&row[at], table.columns[at].unit)).style(style)
         };
-        let width = |at: usize| match table.columns[at].unit {
-            _ if at >= keys => Constraint::Length(MEASURE_WIDTH),
-            Unit::Id => Constraint::Length(7),
-            _ => Constraint::Fill(1),
-        };
-        let rows = found.iter().map(|row| Row::new(row.iter().enumerate().map(value)));
-        let heading = format!("{} of {} rows", found.len(), table.rows.len() + table.omitted);
-        let widget = Table::new(rows, (0..table.columns.len()).map(width))
-            .header(Row::new(table.columns.iter().enumerate().map(title)).style(self.style(Color::Cyan).bold()))
+        let rows = found.iter().map(|row| Row::new(widths.iter().map(|&column| value(row, column))));
+        let heading = format!("{} of {} rows", found.len(), table.rows.len());
+        let widget = Table::new(rows, widths.iter().map(|&(_, width)| width))
+            .header(Row::new(widths.iter().map(title)).style(self.style(Color::Cyan).bold()))
             .row_highlight_style(Style::new().reversed())
             .block(self.boxed(&heading));
         if state.cursor.selected().is_none() {
@@ -224,16 +236,38 @@ impl Painter<'_> {
             ("g", "group"),
             ("s", "sort"),
             ("/", "search"),
-            ("Enter", "stacks"),
+            if state.pane == Pane::Rows { ("Enter", "stacks") } else { ("Esc", "back") },
             ("p", "pause"),
             ("r", "reset"),
             ("?", "help"),
             ("q", "quit"),
         ];
         keys.into_iter()
+            .filter(|(key, _)| state.is_live || !matches!(*key, "p" | "r"))
             .flat_map(|(key, effect)| {
                 [Span::styled(key, self.style(Color::Cyan).bold()), format!(" {effect}  ").into()]
             })
             .collect()
     }
+}
+
+/// The places and widths of the columns that fit in `room`: all `keys`, the `sorted` one, and what else can.
+fn column_widths(table: &ReportTable, keys: usize, sorted: usize, room: u16) -> Vec<(usize, u16)> {
+    let is_name = |at: usize| at < keys && table.columns[at].unit != Unit::Id;
+    let least = |at: usize| match at {
+        _ if is_name(at) => NAME_WIDTH,
+        _ if at < keys => ID_WIDTH,
+        _ => MEASURE_WIDTH,
+    };
+    let needed = |shown: &[usize]| shown.iter().map(|&at| i32::from(least(at)) + 1).sum::<i32>() - 1;
+    let mut shown: Vec<usize> = (0..table.columns.len()).collect();
+    while needed(&shown) > room.into()
+        && let Some(last) = shown.iter().rposition(|&at| at >= keys && at != sorted)
+    {
+        shown.remove(last);
+    }
+    let spare =
+        (i32::from(room) - needed(&shown)).div_euclid((0..keys).filter(|&at| is_name(at)).count().max(1) as i32);
+    let width = |at| (i32::from(least(at)) + if is_name(at) { spare } else { 0 }).max(1) as u16;
+    shown.into_iter().map(|at| (at, width(at))).collect()
 }

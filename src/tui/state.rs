@@ -35,7 +35,10 @@ pub enum Pane {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
     Redraw,
+    /// Show the same moment in another way.
     Refresh,
+    /// Show the present moment, unless the screen is paused.
+    Update,
     ResetBaseline,
     Suspend,
     Quit,
@@ -51,13 +54,14 @@ pub struct State {
     pub(super) typing: bool,
     pub(super) cursor: TableState,
     pub(super) scroll: u16,
+    pub(super) is_live: bool,
     groupings: usize,
     measures: usize,
 }
 
 impl State {
-    pub fn new(grouping: usize, groupings: usize, measures: usize) -> State {
-        State { grouping, groupings, measures, cursor: TableState::new().with_selected(0), ..State::default() }
+    pub fn new(grouping: usize, groupings: usize, measures: usize, is_live: bool) -> State {
+        State { grouping, groupings, measures, is_live, cursor: TableState::new().with_selected(0), ..State::default() }
     }
 
     pub fn opened_row(&self) -> Option<&[Value]> {
@@ -117,7 +121,7 @@ impl State {
             _ if control => {}
             code if self.typing => self.edit_search(code),
             KeyCode::Char('q') => return Action::Quit,
-            KeyCode::Char('r') => return Action::ResetBaseline,
+            KeyCode::Char('r') if self.is_live => return Action::ResetBaseline,
             KeyCode::Char('g') | KeyCode::Tab => return self.group_by(self.grouping + 1),
             KeyCode::Char('G') | KeyCode::BackTab => return self.group_by(self.grouping + self.groupings - 1),
             KeyCode::Char(digit @ '1'..='5') => return self.group_by(digit as usize - '1' as usize),
@@ -131,7 +135,10 @@ impl State {
                 return Action::Refresh;
             }
             KeyCode::Char('/') => (self.typing, self.pane) = (true, Pane::Rows),
-            KeyCode::Char('p' | ' ') => self.paused = !self.paused,
+            KeyCode::Char('p' | ' ') if self.is_live => {
+                self.paused = !self.paused;
+                return Action::Update;
+            }
             KeyCode::Char('o') => self.toggle(Pane::Orders),
             KeyCode::Char('?' | 'h') | KeyCode::F(1) => self.toggle(Pane::Help),
             KeyCode::Esc if self.pane == Pane::Rows => self.search.clear(),

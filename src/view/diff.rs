@@ -24,6 +24,7 @@ pub struct Outcome {
 pub fn report(sides: [(&str, Report); 2], keys: &[Key], moment: Moment, limit: usize) -> Result<Outcome> {
     let trusts = sides.each_ref().map(|(_, report)| &report.trust);
     let mut report = Report::new(Trust {
+        selection: None,
         lost_events: trusts[0]
             .lost_events
             .zip(trusts[1].lost_events)

@@ -9,6 +9,7 @@ pub mod info;
 pub mod leaks;
 mod lifetimes;
 mod meminfo;
+mod memory_map;
 pub mod overview;
 mod pageblocks;
 pub mod profile;

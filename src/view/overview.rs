@@ -1,31 +1,48 @@
 //! `kmem report`: everything at once, in a size that does not grow with the recording.
 
 use super::profile::{self, History, MOMENTS};
-use super::{info, leaks, pageblocks, summary};
-use crate::analysis::{Analysis, Moment, Query, Rows};
+use super::{info, leaks, memory_map, summary};
+use crate::analysis::{Allocation, Analysis, Moment, Observer, Query, Rows, Scene};
 use crate::error::Result;
 use crate::key::Key;
-use crate::model::{Layer, Name, Replay};
+use crate::model::{Event, Layer, Name, Replay};
 use crate::report::{Audience, Column, Layout, Report, Section, Table, Unit, Value};
 use hashbrown::HashMap;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 const SLICES: usize = 512;
 const TABLE_ROWS: usize = 200;
 const SUSPECTS: usize = 20;
 const FLAME_NODES: usize = 12_000;
-const MAP_CELLS: usize = 2_048;
+const FAILURE_KEYS: [Key; 3] = [Key::Caller, Key::Order, Key::Gfp];
+
+/// Tallies the requests that failed, in place of those that succeeded.
+struct Failures(Rows);
+
+impl Observer for Failures {
+    fn before_batch(&mut self, scene: &Scene) {
+        self.0.before_batch(scene);
+    }
+
+    fn failed(&mut self, event: &Event, request: &Allocation) {
+        self.0.born(event, request);
+    }
+}
 
 pub fn report(input: &mut dyn Replay, query: &Query, more_keys: &[Key]) -> Result<Report> {
     let mut tables =
-        vec![("Callers", vec![Key::Caller]), ("Processes", vec![Key::Comm]), ("Modules", vec![Key::Module])];
+        vec![("Callers", vec![Key::Caller]), ("Processes, by name", vec![Key::Comm]), ("Modules", vec![Key::Module])];
+    // Naming the caches takes a reading of its own.
+    tables.extend((query.layers == [Layer::Slab]).then(|| ("Caches", vec![Key::Cache])));
     tables.extend((!more_keys.is_empty()).then(|| ("By your keys", Key::union(more_keys, &[]))));
-    let rows: Vec<Rows> = tables.iter().map(|(_, keys)| Rows::new([keys.clone(), keys.clone()])).collect();
-    let mut watchers = (leaks::Watcher::new(&[]), (History::new(&[Key::Kind], SLICES), rows));
-    let keys = Key::union(&watchers.0.rows.keys[0], &[&[Key::Comm], more_keys].concat());
+    let rows_by = |keys: &[Key]| Rows::new([keys.to_vec(), keys.to_vec()]);
+    let rows: Vec<Rows> = tables.iter().map(|(_, keys)| rows_by(keys)).collect();
+    let mut watchers =
+        ((leaks::Watcher::new(&[]), Failures(rows_by(&FAILURE_KEYS))), (History::new(&[Key::Kind], SLICES), rows));
+    let table_keys: Vec<Key> = tables.iter().flat_map(|(_, keys)| keys.clone()).chain(FAILURE_KEYS).collect();
+    let keys = Key::union(&watchers.0.0.rows.keys[0], &table_keys);
     let analysis = Analysis::run(input, query, &keys, &mut watchers)?;
-    let (mut suspects, (mut history, rows)) = watchers;
+    let ((mut suspects, failures), (mut history, rows)) = watchers;
     let layers = analysis.layers()?;
 
     let mut report =
@@ -36,16 +53,24 @@ pub fn report(input: &mut dyn Replay, query: &Query, more_keys: &[Key]) -> Resul
     report.add(flame(&profile::table(&suspects.rows, layers[0])), false);
     for &layer in &layers {
         report.add(Section { title: layer.things().to_owned(), ..summary::seven_lines(&analysis, layer) }, false);
+        let titled = |title: &str| if layer == Layer::Slab { format!("{title} (slab)") } else { title.to_owned() };
+        let failed = leading_rows(profile::table(&failures.0, layer));
+        report.sections.extend(
+            (!failed.rows.is_empty())
+                .then(|| Section::new(&["failures"], titled("Failed requests"), Layout::Plain, failed)),
+        );
         for ((title, _), rows) in tables.iter().zip(&rows) {
-            let title = if layer == Layer::Slab { format!("{title} (slab)") } else { (*title).to_owned() };
-            report.add(Section::new(&["top"], title, Layout::Plain, leading_rows(profile::table(rows, layer))), false);
+            report.add(
+                Section::new(&["top"], titled(title), Layout::Plain, leading_rows(profile::table(rows, layer))),
+                false,
+            );
         }
     }
     if layers[0] == Layer::Page {
         report
             .sections
             .extend([Moment::Total, Moment::Live, Moment::Peak].map(|moment| summary::orders(&analysis, moment)));
-        report.sections.extend(memory_map(&analysis, &rows[0]).into_iter().flatten());
+        report.sections.extend(memory_map::sections(&analysis, &rows[0]).into_iter().flatten());
     }
     Ok(report)
 }
@@ -112,60 +137,4 @@ fn flame(stacks: &Table) -> Section {
         ..Table::new(&columns, order.iter().take(FLAME_NODES).map(row))
     };
     Section::new(&["flame"], "", Layout::Plain, table)
-}
-
-#[derive(Default)]
-struct Cell {
-    live_bytes: u64,
-    pinned_blocks: u64,
-    /// Unmovable frames, by caller's row.
-    holders: HashMap<usize, u64>,
-}
-
-/// The cells of physical memory that hold something live. A cell is as few pageblocks as will fit.
-fn memory_map(analysis: &Analysis, callers: &Rows) -> Option<[Section; 2]> {
-    let machine = Some(&analysis.recording.machine).filter(|machine| !machine.page_pointers)?;
-    let (block_order, _) = pageblocks::order(machine);
-    let mut blocks: HashMap<u64, u64> = HashMap::new();
-    analysis.each_live(|held| {
-        *blocks.entry(held.address >> block_order).or_default() +=
-            if held.layer == Layer::Page { held.bytes } else { 0 }
-    });
-    let mut blocks: Vec<(u64, u64)> = blocks.into_iter().filter(|(_, bytes)| *bytes > 0).collect();
-    blocks.sort_unstable();
-    let shift = (0..64 - block_order)
-        .find(|shift| blocks.chunk_by(|a, b| a.0 >> shift == b.0 >> shift).count() <= MAP_CELLS)?;
-    let mut cells: BTreeMap<u64, Cell> = BTreeMap::new();
-    blocks.iter().for_each(|(block, bytes)| cells.entry(block >> shift).or_default().live_bytes += bytes);
-    let mut counted = hashbrown::HashSet::new();
-    for ((block, row), frames) in pageblocks::pinned(analysis, block_order, |group| callers.row_of(group)) {
-        let cell = cells.entry(block >> shift).or_default();
-        cell.pinned_blocks += u64::from(counted.insert(block));
-        *cell.holders.entry(row).or_default() += frames;
-    }
-    let row = |(number, cell): (&u64, &Cell)| {
-        let holder = cell
-            .holders
-            .iter()
-            .max_by_key(|(row, frames)| (**frames, Reverse(**row)))
-            .map(|(row, _)| callers.values(*row)[0].clone());
-        vec![
-            (*number).into(),
-            cell.live_bytes.into(),
-            cell.pinned_blocks.into(),
-            cell.holders.values().sum::<u64>().into(),
-            holder.unwrap_or_default(),
-        ]
-    };
-    let columns =
-        ["cell", "live_bytes", "pinned", "unmovable_pages", "caller"].map(|key| Column::new(key, "", Unit::Name));
-    let cell_bytes = (
-        Column::new("cell_bytes", "", Unit::Bytes),
-        machine.page_size.saturating_mul(1 << (block_order + shift)).into(),
-    );
-    let scale = Table::facts([cell_bytes, (Column::new("cell_pageblocks", "", Unit::Count), (1u64 << shift).into())]);
-    Some([
-        Section::new(&["map"], "", Layout::Plain, Table::new(&columns, cells.iter().map(row))),
-        Section::new(&["map_scale"], "", Layout::Facts, scale),
-    ])
 }

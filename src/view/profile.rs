@@ -75,10 +75,22 @@ impl History {
         History { rows: Rows::new([keys.to_vec(), keys.to_vec()]), timeline: Timeline::new(slices) }
     }
 
+    fn catch_up(&mut self, analysis: &Analysis) {
+        let (start, end) = analysis.span();
+        self.timeline.prepare(self.rows.count(), start);
+        self.timeline.reach(end);
+    }
+
+    /// The most that `row` held in each slice of time.
+    pub fn ceilings(&mut self, analysis: &Analysis, row: usize) -> Vec<u64> {
+        self.catch_up(analysis);
+        self.timeline.levels(row).map(|level| level.ceiling).collect()
+    }
+
     /// The sections `timeline` (a series for each row), `axis` and `marks`.
     pub fn sections(&mut self, analysis: &Analysis, layer: Layer) -> [Section; 3] {
         let ((start, end), totals) = (analysis.span(), analysis.totals(layer));
-        self.timeline.reach(end);
+        self.catch_up(analysis);
         let series = |row: crate::analysis::Row| {
             let name: Vec<String> = row.values.iter().map(|value| value.as_label()).collect();
             vec![

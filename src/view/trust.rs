@@ -1,6 +1,6 @@
 //! How far a report can be trusted: a line for each thing that is worth saying, and no more.
 
-use crate::analysis::{Analysis, GroupId};
+use crate::analysis::{Analysis, GroupId, Moment};
 use crate::key::{CGROUPS_HINT, Key, STACKS_HINT};
 use crate::model::{Audit, Layer, SiteId};
 use crate::report::Trust;
@@ -62,7 +62,12 @@ pub fn assess(analysis: &Analysis, layers: &[Layer]) -> Trust {
         let audit = recording.audit.filter(|_| recording.lost == 0 && !recording.lost_uncounted);
         warnings.extend(audit.iter().flat_map(|audit| audit_findings(audit, recording.machine.page_size)));
     }
-    Trust { lost_events: (!recording.lost_uncounted).then_some(recording.lost), complete: recording.complete, warnings }
+    Trust {
+        lost_events: (!recording.lost_uncounted).then_some(recording.lost),
+        complete: recording.complete,
+        warnings,
+        selection: analysis.query.wording.clone(),
+    }
 }
 
 fn audit_findings(audit: &Audit, page_size: u64) -> impl Iterator<Item = String> + use<> {
@@ -117,7 +122,9 @@ pub fn explain_callers(analysis: &Analysis, sites: impl IntoIterator<Item = Site
 
 pub fn explain_all_callers(analysis: &Analysis, trust: &mut Trust) {
     let examples = (0..analysis.groups.count() as GroupId).map(|group| analysis.groups.example(group));
-    explain_callers(analysis, examples.filter(|&site| site != 0 || !analysis.recording.holds.stacks), trust);
+    // Site 0 is there even if no event has it.
+    let may_be_used = !analysis.recording.holds.stacks && analysis.totals(Layer::Page).sum(Moment::Total).count > 0;
+    explain_callers(analysis, examples.filter(|&site| site != 0 || may_be_used), trust);
 }
 
 /// Says what to record for those of `keys` that the recording cannot fill.
@@ -138,7 +145,7 @@ pub fn explain_keys(analysis: &Analysis, keys: &[Key], trust: &mut Trust) {
         (asks(Key::Cache) && !recording.holds.slab, "Only slab objects have a cache. Record with --slab.".to_owned()),
         (
             (asks(Key::Kind) || !filter.kinds.is_empty())
-                && recording.holds.pages
+                && analysis.totals(Layer::Page).sum(Moment::Total).count > 0
                 && !(recording.holds.stacks && has_names),
             format!(
                 "Without stacks and symbols, kinds are guessed from the flags. {}",

@@ -34,10 +34,15 @@ async function main([executablePath, path, name, screenshot, colorScheme = "ligh
     totals.push((await status()).split(" (")[0]);
   }
 
-  const table = page.locator("#tables table").first();
+  const table = page.locator("#tables section", { hasText: "Callers" }).first();
   const before = await table.locator("tbody").textContent();
   await table.getByRole("button", { name: "Live", exact: true }).click();
   assert.notEqual(await table.locator("tbody").textContent(), before);
+  const pinner = page.locator(".pinners button").last();
+  await pinner.click();
+  assert.equal(await pinner.getAttribute("aria-pressed"), "true");
+  await page.press(".chart", "ArrowLeft");
+  assert.match(await page.textContent("#timeline .legend"), /^At \d/);
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const first = await background();
   await page.click("#theme");

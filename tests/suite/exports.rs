@@ -211,3 +211,15 @@ fn hostile_names_stay_text_in_every_output() {
         assert!(browse(&directory, "x</script><img>")["text"].as_str().unwrap().contains(r"bad\xff\xfe;#"));
     }
 }
+
+#[test]
+fn outputs_that_travel_say_what_was_left_out() {
+    for command in ["report -o -", "export --format svg", "top -b"] {
+        let out = shell(project("samples"), &format!("kmem {command} -i leak.kmem --comm dd --time +2,+8")).ok().out;
+        assert!(out.contains("--time +2,+8 --comm dd"), "{command}");
+    }
+    let nothing = shell(project("samples"), "kmem leaks -i leak.kmem --comm absent").ok().out;
+    assert!(nothing.starts_with("No allocation was selected"), "{nothing}");
+    let slab = "a-1 [000] 1.0: kmalloc: call_site=f+0x1/0x9 ptr=ffff100 bytes_req=20 bytes_alloc=32\n";
+    assert_eq!(crate::support::on_text("export --format folded", slab).ok().err, "");
+}

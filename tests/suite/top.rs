@@ -1,7 +1,7 @@
 //! `kmem top`, driven in tmux.
 
 use crate::machines::{Host, has_programs};
-use crate::support::{KMEM, project, scratch, shell, sum};
+use crate::support::{KMEM, number, project, scratch, shell, sum};
 
 /// A shell in a terminal of its own.
 struct Terminal(tempfile::TempDir);
@@ -86,12 +86,15 @@ fn the_running_system_can_be_watched() {
     terminal.wait_for("change +100.");
     terminal.press("r p", "PAUSED");
     drop(file);
+    assert!(terminal.press("2", "PID").contains("live 100."), "the pause did not hold");
     terminal.press("p", "change -");
     terminal.tmux("send-keys C-c");
     terminal.assert_restored();
-    terminal.press(&start, "no events lost");
-    shell(&terminal.0, "kill $(cat pid)").ok();
-    terminal.assert_restored();
+    for signal in ["TERM", "USR1"] {
+        terminal.press(&start, "no events lost");
+        shell(&terminal.0, &format!("kill -{signal} $(cat pid)")).ok();
+        terminal.assert_restored();
+    }
 }
 
 #[test]
@@ -109,14 +112,19 @@ fn top_ends_with_its_terminal() {
 #[test]
 fn snapshots_can_be_logged() {
     let Some(host) = Host::new() else { return };
-    let script = "f=/dev/shm/kmem-top-$$; kmem top -b -d 0.5 -n 6 --sample 16 --by kind --format json | { read -r; workload fill $f 25600; echo {; cat; }; rm $f";
+    let script = "f=/dev/shm/kmem-top-$$; kmem top -b -d 0.5 -n 6 --sample 16 --by kind --format json | { read -r line; workload fill $f 25600; echo \"$line\"; cat; }; rm $f";
     let out = host.shell(script).ok().out;
-    let snapshots: Vec<serde_json::Value> =
-        serde_json::Deserializer::from_str(&out).into_iter().map(Result::unwrap).collect();
+    let snapshots: Vec<serde_json::Value> = out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(snapshots.len(), 6);
     crate::support::assert_near(
         sum(&snapshots[5]["page"]["groups"], "bytes", |row| row["kind"] == "shmem"),
         100 << 20,
         10,
     );
+    assert!(snapshots.is_sorted_by(|a, b| number(&a["elapsed_ns"]) < number(&b["elapsed_ns"])), "{out}");
+    let csv = host
+        .shell("kmem top -d 0.3 -n 3 -l 1 --format csv & workload fault 9 9; sleep 0.5; workload fault 9 9; wait")
+        .ok()
+        .out;
+    assert!(csv.matches("date,elapsed_ns,lost_events\n").count() == 1 && csv.contains(" UTC,"), "{csv}");
 }

@@ -8,8 +8,8 @@ const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
 const MOMENTS = ["Total", "Live", "Peak"];
 const PALETTE = ["#e8684a", "#f6a623", "#9270ca", "#2fa9a0", "#d65db1", "#8d9f2f", "#a9744f"];
-const KIND_COLOURS = { other_kernel: "#e8684a", vmalloc: "#d65db1", network: "#9270ca", pipes: "#a9744f", slab: "#f6a623", kernel_stacks: "#8d9f2f", page_tables: "#c9b458", shmem: "#2fa9a0", page_cache: "#5ab97a", process_memory: "#5b8ff9", unknown: "#8a94a6" };
-const LINES = { allocs: "Allocation requests", frees: "Free requests", alloc_freed: "Allocated and freed", alloc_only: "Still live", free_only: "Freed, but allocated earlier", failures: "Failed", missed_frees: "Missed frees" };
+const KIND_COLOURS = { other_kernel: "#e8684a", vmalloc: "#d65db1", network: "#9270ca", pipes: "#a9744f", slab: "#f6a623", kernel_stacks: "#6b7a1f", page_tables: "#b8bfe8", shmem: "#3cc3dc", page_cache: "#5ab97a", process_memory: "#5b8ff9", unknown: "#8a94a6" };
+const LINES = { allocs: "Allocation requests, failed ones too", frees: "Free requests", alloc_freed: "Allocated and freed", alloc_only: "Still live", free_only: "Freed, but allocated earlier", failures: "Failed", missed_frees: "Missed frees" };
 
 function make(tag, attributes = {}, ...children) {
   const isSvg = ["svg", "path", "line", "text", "circle"].includes(tag);
@@ -61,30 +61,35 @@ function drawSummary() {
     ["Peak", size(first("axis")[0].peak_bytes)],
     ["Still live", size(lines.alloc_only.bytes)],
     ["Requests", count(lines.allocs.count)],
-    ["Failed", count(lines.failures.count)],
+    ["Failed", count(lines.failures.count), lines.failures.count ? "alarm" : ""],
   ];
-  byId("tiles").append(...tiles.map(([label, figure]) => make("div", { class: "tile" }, make("span", { class: "dim" }, label), make("b", {}, figure))));
+  byId("tiles").append(...tiles.map(([label, figure, style = ""]) => make("div", { class: "tile" }, make("span", { class: "dim" }, label), make("b", { class: style }, figure))));
   const warnings = data.warnings.map((text) => make("p", { class: "warning" }, `⚠ ${text}`));
   const trust = warnings.length ? warnings : [make("p", { class: "dim" }, "The recording is complete, and no events were lost.")];
+  if (data.selection) byId("trust").append(make("p", {}, "This page shows only what is selected by ", make("code", {}, data.selection)));
   byId("trust").append(make("p", {}, make("b", {}, sections("headline")[0].title)), ...trust);
+  if (sections("summary").length > 1) byId("trust").append(make("p", { class: "dim" }, "The figures above and the pictures are of pages. kmem report --slab draws slab objects, which the tables here have too."));
 }
 
 function drawTimeline() {
   const [axis] = first("axis");
   const kinds = Object.keys(KIND_COLOURS);
   const series = first("timeline").sort((a, b) => kinds.indexOf(a.series) - kinds.indexOf(b.series));
-  const [width, height, left, top] = [1200, 250, 74, 20];
+  const [width, height, left, top] = [byId("timeline").clientWidth, 250, 74, 20];
   const step = 2 ** Math.ceil(Math.log2(Math.max(axis.peak_bytes, 4096) / 5));
   const ceiling = Math.max(1, Math.ceil(axis.peak_bytes / step)) * step;
   const x = (nanos) => left + (Math.min(nanos, axis.length_ns) / (axis.length_ns || 1)) * (width - left - 8);
   const y = (bytes) => top + (1 - bytes / ceiling) * (height - top - 24);
-  const chart = make("svg", { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Live memory over time, stacked by kind" });
+  const chart = make("svg", { class: "chart", viewBox: `0 0 ${width} ${height}`, tabindex: 0, role: "img", "aria-label": "Live memory over time, stacked by kind. Arrow keys move." });
   const label = (at, level, text, anchor, style = "") => chart.append(make("text", { x: at, y: level, "text-anchor": anchor, class: style }, text));
   for (let bytes = 0; bytes <= ceiling; bytes += step) {
     chart.append(make("line", { x1: left, x2: width - 8, y1: y(bytes), y2: y(bytes) }));
     label(left - 8, y(bytes) + 4, size(bytes), "end");
   }
-  for (const part of [0, 0.25, 0.5, 0.75, 1]) label(x(part * axis.length_ns), height - 6, duration(part * axis.length_ns), part === 1 ? "end" : "middle");
+  const least = Math.max(1000, axis.length_ns / (width / 110));
+  const ticks = [1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 60e9, 600e9, 3600e9, 86400e9].flatMap((unit) => [unit, 2 * unit, 5 * unit]);
+  const tick = ticks.find((nanos) => nanos >= least) ?? least;
+  for (let nanos = 0; nanos <= axis.length_ns; nanos += tick) label(x(nanos), height - 6, duration(nanos).replace(".0 ", " "), x(nanos) > width - 40 ? "end" : "middle");
   let below = [0, ...(series[0]?.bytes ?? [])].map(() => 0);
   for (const { series: kind, bytes } of series) {
     const above = below.map((level, at) => level + (bytes[at - 1] ?? 0));
@@ -98,19 +103,25 @@ function drawTimeline() {
     chart.append(make("line", { class: "mark", x1: x(mark.offset_ns), x2: x(mark.offset_ns), y1: top, y2: y(0) }));
     label(x(mark.offset_ns) + shift, top + 28 + (at % 10) * 15, mark.name, anchor, "note");
   }
-  const [shift, anchor] = side(axis.peak_offset_ns);
-  chart.append(make("circle", { cx: x(axis.peak_offset_ns), cy: y(axis.peak_bytes), r: 4, fill: "var(--ink)" }));
-  label(x(axis.peak_offset_ns) + shift, y(axis.peak_bytes) - 6, `Peak ${size(axis.peak_bytes)} at ${duration(axis.peak_offset_ns)}`, anchor, "note");
-  const legend = make("div", { class: "legend" });
-  const readOut = (title, at) => legend.replaceChildren(make("span", { class: "dim" }, title), ...series.map((one) => swatch(KIND_COLOURS[one.series], `${one.series.replace("_", " ")} ${size(one.bytes.at(at) ?? 0)}`)));
-  chart.addEventListener("pointermove", (event) => {
-    const box = chart.getBoundingClientRect();
-    const nanos = Math.min(1, Math.max(0, (((event.clientX - box.left) / box.width) * width - left) / (width - left - 8))) * axis.length_ns;
-    readOut(`At ${duration(nanos)}`, Math.floor(nanos / axis.step_ns));
-  });
-  chart.addEventListener("pointerleave", () => readOut("At the end", -1));
-  readOut("At the end", -1);
-  byId("timeline").append(chart, legend);
+  if (axis.peak_bytes) {
+    chart.append(make("circle", { cx: x(axis.peak_offset_ns), cy: y(axis.peak_bytes), r: 4, fill: "var(--ink)" }));
+    label(x(axis.peak_offset_ns), top - 7, `Peak ${size(axis.peak_bytes)} at ${duration(axis.peak_offset_ns)}`, side(axis.peak_offset_ns)[1], "note");
+  }
+  const [legend, cursor] = [make("div", { class: "legend", "aria-live": "polite" }), make("line", { class: "cursor", y1: top, y2: y(0) })];
+  let pointed = 1;
+  const pointAt = (share) => {
+    pointed = Math.min(1, Math.max(0, share));
+    const [nanos, isEnd] = [pointed * axis.length_ns, pointed === 1];
+    for (const end of ["x1", "x2"]) cursor.setAttribute(end, isEnd ? -1 : x(nanos));
+    const held = (one) => swatch(KIND_COLOURS[one.series], `${one.series.replace("_", " ")} ${size(one.bytes.at(isEnd ? -1 : Math.floor(nanos / axis.step_ns)) ?? 0)}`);
+    legend.replaceChildren(make("span", { class: "dim" }, isEnd ? "At the end" : `At ${duration(nanos)}`), ...series.map(held));
+  };
+  chart.addEventListener("pointermove", (event) => pointAt((event.clientX - chart.getBoundingClientRect().left - left) / (width - left - 8)));
+  chart.addEventListener("pointerleave", () => pointAt(1));
+  chart.addEventListener("keydown", (event) => pointAt(pointed + ({ ArrowLeft: -0.02, ArrowRight: 0.02 }[event.key] ?? 0)));
+  pointAt(1);
+  chart.append(cursor);
+  byId("timeline").replaceChildren(chart, legend);
 }
 
 function sparkline(levels) {
@@ -127,18 +138,28 @@ function drawSuspects() {
     make("div", { class: "number" }, make("b", {}, size(row.bytes)), make("p", { class: "dim" }, row.bytes_per_second ? `${size(row.bytes_per_second)}/s` : "")));
   for (const section of sections("suspects")) {
     const more = section.omitted ? [make("p", { class: "dim" }, `kmem leaks lists ${count(section.omitted)} more.`)] : [];
-    byId("suspects").append(make("h3", {}, section.title), make("div", { class: "scroll", tabindex: 0 }, ...records(section).map(card)), ...more);
+    byId("suspects").append(...(sections("summary").length > 1 ? [make("h3", {}, section.title.split(":")[0])] : []), make("div", { class: "scroll", tabindex: 0 }, ...records(section).map(card)), ...more);
   }
-  if (!sections("suspects").length) byId("suspects").append(make("p", { class: "dim" }, "None: what is still live is in use, cached or a process's."));
+  if (!sections("suspects").length) byId("suspects").append(make("p", { class: "dim" }, first("axis")[0].peak_bytes ? "None: what is still live is in use, cached or a process's." : "There is no allocation to judge."));
+}
+
+// A regular expression, or while that is still half typed, plain text.
+function searchPattern(text) {
+  try {
+    return new RegExp(text, "i");
+  } catch {
+    return new RegExp(text.replace(/\W/g, "\\$&"), "i");
+  }
 }
 
 function drawFlame() {
   const [section] = sections("flame");
+  if (section.rows.length === 1) return byId("flame").parentElement.remove();
   const nodes = section.rows.map(([parent, name, ...bytes]) => ({ parent, name, bytes, children: [] }));
   for (const node of nodes.slice(1)) nodes[node.parent].children.push(node);
   const pathTo = (node) => (node === nodes[0] ? [node] : [...pathTo(nodes[node.parent]), node]);
   const [view, buttons] = [{ moment: 0, root: nodes[0] }, new Map()];
-  const isMatch = (node) => byId("search").value !== "" && node.name.toLowerCase().includes(byId("search").value.toLowerCase());
+  const isMatch = (node) => view.pattern?.test(node.name);
   const matched = (node) => (isMatch(node) ? node.bytes[view.moment] : sum(node.children.map(matched)));
   const share = (bytes) => `${size(bytes)} (${((100 * bytes) / (nodes[0].bytes[view.moment] || 1)).toFixed(1)}%)`;
   const shownChildren = (node) => node.children.filter((child) => buttons.has(child));
@@ -173,6 +194,8 @@ function drawFlame() {
 
   function draw() {
     buttons.clear();
+    view.pattern = byId("search").value ? searchPattern(byId("search").value) : null;
+    byId("flame").classList.toggle("searching", view.pattern !== null);
     const path = pathTo(view.root);
     for (const [depth, node] of path.entries()) place(node, depth, 0, 100);
     byId("flame").style.height = `${20 * descend(view.root, path.length, 0, 100 / (view.root.bytes[view.moment] || 1))}px`;
@@ -198,7 +221,7 @@ function drawFlame() {
 
 function drawOrders() {
   if (!sections("orders").length) return byId("orders-section").remove();
-  const types = { unmovable: "Unmovable", reclaimable: "Reclaimable", movable: "Movable", reserved: "Reserved", cma_isolated: "CMA/Isolated" };
+  const types = { unmovable: "Unmovable", reclaimable: "Reclaimable", movable: "Movable", reserved: "Reserved", cma_isolated: "CMA/Isol." };
   const orders = Array.from({ length: 1 + Math.max(10, ...first("orders").map((cell) => cell.order)) }, (_, order) => order);
   choice(byId("order-moments"), 0, (moment) => {
     const cells = records(sections("orders")[moment]);
@@ -215,10 +238,9 @@ function drawOrders() {
 function drawMap() {
   const [cells, [scale]] = [first("map"), first("map_scale")];
   if (!cells.length) return byId("map-section").remove();
-  const pins = new Map();
-  for (const cell of cells.filter((one) => one.pinned)) pins.set(cell.caller, (pins.get(cell.caller) ?? 0) + cell.pinned);
-  const callers = [...pins.keys()].sort((a, b) => pins.get(b) - pins.get(a)).slice(0, PALETTE.length);
-  const describe = (cell) => `At ${size(cell.cell * scale.cell_bytes)}: ${size(cell.live_bytes)} live${cell.pinned ? `, with ${count(cell.unmovable_pages)} unmovable pages, mostly ${cell.caller}'s` : ", none of it unmovable"}.`;
+  const pinners = first("pinners");
+  const colourOf = (caller) => PALETTE[pinners.findIndex((pinner) => pinner.caller === caller)] ?? "var(--dim)";
+  const describe = (cell) => `At ${size(cell.cell * scale.cell_bytes)}: ${size(cell.live_bytes)} live${cell.unmovable_pages ? `, with ${count(cell.unmovable_pages)} unmovable pages, mostly ${cell.caller}'s` : ", none of it unmovable"}.`;
   const grid = make("div", { class: "cells", style: `--cell:${Math.round(Math.min(26, Math.max(8, 290 / Math.sqrt(cells.length))))}px`, tabindex: 0, role: "group", "aria-label": "Map of physical memory. Arrow keys move." });
   const detail = make("p", { "aria-live": "polite" }, "Point at a cell, or use the arrow keys.");
   let chosen = 0;
@@ -231,7 +253,7 @@ function drawMap() {
   for (const [at, cell] of cells.entries()) {
     const gap = at ? cell.cell - cells[at - 1].cell - 1 : 0;
     grid.append(...(gap > 8 ? [make("span", { class: "gap" }, "…")] : Array.from({ length: gap }, () => make("span"))));
-    const colour = cell.pinned ? (PALETTE[callers.indexOf(cell.caller)] ?? "var(--dim)") : `color-mix(in srgb, #5b8ff9 ${25 + 45 * Math.min(1, cell.live_bytes / scale.cell_bytes)}%, var(--line))`;
+    const colour = cell.unmovable_pages ? colourOf(cell.caller) : `color-mix(in srgb, #5b8ff9 ${25 + 45 * Math.min(1, cell.live_bytes / scale.cell_bytes)}%, var(--line))`;
     cell.element = grid.appendChild(make("span", { style: `background:${colour}` }));
     cell.element.addEventListener("pointerenter", () => choose(at));
   }
@@ -240,9 +262,21 @@ function drawMap() {
     if (move) event.preventDefault();
     if (move) choose(chosen + move);
   });
-  const legend = [...callers.map((caller, at) => swatch(PALETTE[at], `${caller} (${count(pins.get(caller))})`)), ...(pins.size > callers.length ? [swatch("var(--dim)", "other callers")] : []), swatch("#5b8ff9", "not pinned")];
-  const about = `What is live at the end. A cell is ${size(scale.cell_bytes)} (${count(scale.cell_pageblocks)} × pageblock), coloured by who pins it with unmovable pages.`;
+  const buttons = pinners.map((pinner) => make("button", { type: "button", "aria-pressed": false }, swatch(colourOf(pinner.caller), `${pinner.caller} ${count(pinner.pageblocks)}`)));
+  const single = (chosen) => {
+    const isOn = buttons[chosen].getAttribute("aria-pressed") === "false";
+    for (const [at, button] of buttons.entries()) button.setAttribute("aria-pressed", isOn && at === chosen);
+    const pinned = new Set(pinners[chosen].cells);
+    for (const cell of cells) cell.element.classList.toggle("faint", isOn && !pinned.has(cell.cell));
+  };
+  for (const [at, button] of buttons.entries()) button.addEventListener("click", () => single(at));
+  const [from, to] = [cells[0].cell, cells.at(-1).cell + 1].map((cell) => size(cell * scale.cell_bytes));
+  const about = `What is live at the end, from ${from} to ${to}, in cells of ${size(scale.cell_bytes)}. A pinned cell has the colour of whoever holds most of its unmovable pages.`;
+  const others = sections("pinners")[0].omitted;
+  const legend = [swatch("#5b8ff9", "not pinned: stronger is fuller"), swatch("var(--line)", "nothing traced"), make("span", {}, "… a longer gap")];
+  const pinning = `Pageblocks that each caller pins${others ? ` (kmem frag lists ${count(others)} more)` : ""}. Choose one to see where.`;
   byId("map").append(make("p", { class: "dim" }, about), grid, make("div", { class: "legend" }, ...legend), detail);
+  if (pinners.length) byId("map").append(make("p", { class: "dim" }, pinning), make("div", { class: "pinners" }, ...buttons));
 }
 
 function sortableTable(section, startKey) {
@@ -270,7 +304,8 @@ function drawTables() {
   const [info] = sections("info");
   const known = info.columns.map((column, at) => [column, info.rows[0][at]]).filter(([column, value]) => value !== null && !column.hidden && column.unit !== "Time");
   const about = { title: "Recording", columns: [{ key: "what", title: "Fact" }, { key: "value", title: "Value" }], rows: known.map(([column, value]) => [column.title, show(value, column.unit)]) };
-  byId("tables").append(...sections("top").map((section) => sortableTable(section, "live_bytes")), make("div", { class: "pair" }, ...[...summaries, about].map((section) => sortableTable(section))));
+  const failures = sections("failures").map((section) => ({ ...section, columns: section.columns.slice(0, 5).map((column, at) => ({ ...column, title: ["Requests", "Bytes"][at - 3] ?? column.title })) }));
+  byId("tables").append(...failures.map((section) => sortableTable(section, "total_count")), ...sections("top").map((section) => sortableTable(section, "live_bytes")), make("div", { class: "pair" }, ...[...summaries, about].map((section) => sortableTable(section))));
 }
 
 byId("theme").addEventListener("click", () => {
@@ -279,3 +314,4 @@ byId("theme").addEventListener("click", () => {
   style.colorScheme = isDark ? "light" : "dark";
 });
 for (const draw of [drawSummary, drawTimeline, drawSuspects, drawFlame, drawOrders, drawMap, drawTables]) draw();
+addEventListener("resize", drawTimeline);

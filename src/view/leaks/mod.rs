@@ -130,6 +130,7 @@ impl Watcher {
 
 fn headline(analysis: &Analysis, findings: &[Finding], suppressed: u64) -> String {
     let length = duration(analysis.span().1 - analysis.span().0);
+    let scope = if analysis.query.filter.is_set() { "selected" } else { "traced" };
     let growing = findings.iter().filter(|finding| finding.judgement.verdict == Verdict::Growing).count();
     let mut text = match findings.first().filter(|_| growing > 0) {
         Some(worst) => format!(
@@ -138,8 +139,11 @@ fn headline(analysis: &Analysis, findings: &[Finding], suppressed: u64) -> Strin
             worst.values[0].as_text(),
             size(worst.judgement.bytes_per_second)
         ),
+        None if Layer::ALL.iter().all(|&layer| analysis.totals(layer).sum(Moment::Total).count == 0) => {
+            format!("No allocation was {scope} in these {length}, so there is nothing to judge.")
+        }
         None => {
-            format!("Apart from caches and process memory, nothing that was traced grew steadily in these {length}.")
+            format!("Apart from caches and process memory, nothing that was {scope} grew steadily in these {length}.")
         }
     };
     if let Some(most) = findings.iter().find(|finding| finding.judgement.verdict == Verdict::VmallocGrowth) {

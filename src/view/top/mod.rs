@@ -1,26 +1,25 @@
 //! `kmem top`: the same analysis as every other view, asked again and again while it runs.
 
-use super::profile::History;
+#![cfg_attr(not(feature = "tui"), allow(dead_code, reason = "parts serve only the screen"))]
+
+mod snapshot;
+
+pub use snapshot::{MEASURES, Snapshot};
+
+use super::profile::{self, History};
 use super::{summary, trust};
-use crate::analysis::{Analysis, Moment, Query, Row, Rows};
+use crate::analysis::{Analysis, Moment, Query, Row, Rows, Tally};
 use crate::error::Result;
 use crate::key::Key;
 use crate::model::{Batch, Layer, Machine, Replay};
-use crate::report::{Column, Layout, Report, Section, Table, Unit, Value};
-use crate::units::{duration, per_second, signed_size, size};
+use crate::report::{Column, Table, Trust, Value};
+use crate::units::per_second;
 use hashbrown::HashMap;
 
 const GROUPINGS: [&[Key]; 5] = [&[Key::Caller], &[Key::Comm, Key::Pid], &[Key::Module], &[Key::Cgroup], &[Key::Kind]];
 const SLICES: usize = 256;
 /// Groups that hold nothing are forgotten once there are this many more than were kept last time.
 const SPARE_GROUPS: usize = 8_192;
-
-pub const MEASURES: [Column; 4] = [
-    Column::new("bytes", "Live", Unit::Bytes),
-    Column::new("bytes_delta", "Change", Unit::Bytes),
-    Column::new("bytes_per_second", "Allocating", Unit::Rate),
-    Column::new("own_peak_bytes", "Peak", Unit::Bytes),
-];
 
 /// By the values of a row's keys, since a row's number may be reused.
 type Remembered = HashMap<Vec<Value>, u64>;
@@ -40,6 +39,7 @@ pub struct Monitor {
     /// The grouping that the user asked to start with.
     pub first_grouping: usize,
     measured_at: Option<u64>,
+    reset_at: Option<u64>,
     forget_at: usize,
 }
 
@@ -61,7 +61,15 @@ impl Monitor {
         let first_grouping =
             if by.is_empty() { 0 } else { GROUPINGS.iter().position(|keys| *keys == by).unwrap_or(count - 1) };
         let groupings = (0..count).map(|_| Grouping::default()).collect();
-        Ok(Monitor { analysis, watchers, groupings, first_grouping, measured_at: None, forget_at: SPARE_GROUPS })
+        Ok(Monitor {
+            analysis,
+            watchers,
+            groupings,
+            first_grouping,
+            measured_at: None,
+            reset_at: None,
+            forget_at: SPARE_GROUPS,
+        })
     }
 
     /// For batches that are yet to come.
@@ -98,11 +106,6 @@ impl Monitor {
         self.analysis.layers().map_or(Layer::Page, |layers| layers[0])
     }
 
-    #[cfg(feature = "tui")]
-    pub fn grouping_count(&self) -> usize {
-        self.groupings.len()
-    }
-
     fn remember(&self, grouping: usize, figure: impl Fn(&Row) -> u64) -> Remembered {
         self.watchers.0[grouping]
             .ranked(self.layer(), Moment::Total)
@@ -130,83 +133,55 @@ impl Monitor {
     }
 
     /// Changes and peaks count from now.
-    #[cfg(feature = "tui")]
     pub fn reset_baseline(&mut self) {
         for index in 0..self.groupings.len() {
             self.groupings[index].baseline = self.remember(index, |row| row.tally.live.bytes);
             self.watchers.0[index].reset_own_peaks();
         }
+        self.watchers.1.rows.reset_own_peaks();
+        self.reset_at = Some(self.analysis.span().1);
     }
 
-    /// The sections `groups` (sorted by the measure `sort`), `orders` and those of a history.
-    pub fn report(&mut self, grouping: usize, sort: usize, limit: usize) -> Report {
+    pub fn snapshot(&mut self) -> Snapshot {
+        let (layer, analysis, history) = (self.layer(), &self.analysis, &mut self.watchers.1);
+        let whole = history.rows.ranked(layer, Moment::Total).first().map(|row| (row.number, *row.tally));
+        let chart = whole.map(|(row, _)| history.ceilings(analysis, row)).unwrap_or_default();
+        let (tally, (start, now)) = (whole.unwrap_or_default().1, analysis.span());
+        let sum = |remembered: &Remembered| remembered.values().fold(0u64, |sum, more| sum.wrapping_add(*more));
+        let finest = &self.watchers.0[self.groupings.len()];
+        Snapshot {
+            layer,
+            elapsed: now - start,
+            since_reset: self.reset_at.map(|time| now - time),
+            live_bytes: tally.live.bytes,
+            change: tally.live.bytes.wrapping_sub(sum(&self.groupings[0].baseline)) as i64,
+            peak_bytes: tally.own_peak_bytes,
+            bytes_per_second: sum(&self.groupings[0].rates),
+            groupings: (0..self.groupings.len()).map(|grouping| self.grouped(grouping)).collect(),
+            stacks: profile::table(finest, layer),
+            orders: (layer == Layer::Page).then(|| summary::orders(analysis, Moment::Live)),
+            chart,
+        }
+    }
+
+    fn grouped(&self, grouping: usize) -> (Table, Trust) {
         let (layer, analysis) = (self.layer(), &self.analysis);
         let (rows, memory) = (&self.watchers.0[grouping], &self.groupings[grouping]);
         let recall = |remembered: &Remembered, row: &Row| remembered.get(row.values).copied().unwrap_or(0);
-        let measures = |row: &Row| {
-            let change = row.tally.live.bytes.wrapping_sub(recall(&memory.baseline, row)) as i64;
-            [
-                row.tally.live.bytes.into(),
-                Value::Signed(change),
-                recall(&memory.rates, row).into(),
-                row.tally.own_peak_bytes.into(),
-            ]
+        let cells = |row: &Row| {
+            let Tally { live, own_peak_bytes, .. } = *row.tally;
+            let change = Value::Signed(live.bytes.wrapping_sub(recall(&memory.baseline, row)) as i64);
+            [row.values, &[live.bytes.into(), change, recall(&memory.rates, row).into(), own_peak_bytes.into()]]
+                .concat()
         };
-        let ranked = rows.ranked(layer, Moment::Total);
-        let mut cells: Vec<Vec<Value>> = ranked.iter().map(|row| [row.values, &measures(row)].concat()).collect();
-        let keys = &rows.keys[0];
-        cells.sort_by(|a, b| b[keys.len() + sort].cmp(&a[keys.len() + sort]));
+        let (ranked, keys) = (rows.ranked(layer, Moment::Total), &rows.keys[0]);
         let columns: Vec<Column> = keys.iter().map(|key| key.column(layer)).chain(MEASURES).collect();
-
-        let (totals, (start, now)) = (analysis.totals(layer), analysis.span());
-        let (live, sum) = (totals.sum(Moment::Live).bytes, |remembered: &Remembered| {
-            remembered.values().fold(0u64, |sum, more| sum.wrapping_add(*more))
-        });
-        let title = format!(
-            "{}, {}: live {}, change {}, peak {}, {}/s",
-            layer.things(),
-            duration(now - start),
-            size(live),
-            signed_size(live.wrapping_sub(sum(&self.groupings[0].baseline)) as i64),
-            size(totals.peak_bytes),
-            size(sum(&self.groupings[0].rates))
-        );
-        let mut report = Report::new(trust::assess(analysis, &[layer]));
-        report.add(
-            Section::new(&[layer.name(), "groups"], title, Layout::Plain, Table::new(&columns, cells).limited(limit)),
-            true,
-        );
-        report.sections.extend((layer == Layer::Page).then(|| summary::orders(analysis, Moment::Live)));
+        let mut trust = trust::assess(analysis, &[layer]);
         if keys.iter().any(|key| key.needs_stacks()) {
-            trust::explain_callers(analysis, ranked.iter().map(|row| row.example), &mut report.trust);
+            trust::explain_callers(analysis, ranked.iter().map(|row| row.example), &mut trust);
         }
-        trust::explain_keys(analysis, keys, &mut report.trust);
-        let [timeline, axis, _] = self.watchers.1.sections(analysis, layer);
-        report.sections.extend([timeline, axis].map(|section| section.only_for(crate::report::Audience::Programs)));
-        report
-    }
-
-    /// The stacks behind the row of `grouping` that has these `values`.
-    #[cfg(feature = "tui")]
-    pub fn stacks(&self, grouping: usize, values: &[Value]) -> Table {
-        let (finest, keys) = (&self.watchers.0[self.groupings.len()], &self.watchers.0[grouping].keys[0]);
-        let matches = |row: &Row| {
-            keys.iter().zip(values).all(|(key, value)| {
-                finest.keys[0].iter().position(|own| own == key).is_some_and(|at| row.values[at] == *value)
-            })
-        };
-        let (ranked, mut sums) = (finest.ranked(self.layer(), Moment::Total), HashMap::<&Value, (u64, u64)>::new());
-        for row in ranked.iter().filter(|row| matches(row)) {
-            let sum = sums.entry(&row.values[0]).or_default();
-            *sum = (sum.0 + row.tally.live.bytes, sum.1 + row.amount.bytes);
-        }
-        let mut rows: Vec<Vec<Value>> =
-            sums.into_iter().map(|(stack, (live, total))| vec![live.into(), total.into(), stack.clone()]).collect();
-        rows.sort_by(|a, b| b.cmp(a));
-        Table::new(
-            &[MEASURES[0], Column::new("total_bytes", "Allocated", Unit::Bytes), Key::Stack.column(Layer::Page)],
-            rows,
-        )
+        trust::explain_keys(analysis, keys, &mut trust);
+        (Table::new(&columns, ranked.iter().map(cells)), trust)
     }
 }
 
@@ -214,6 +189,32 @@ impl Monitor {
 mod tests {
     use super::*;
     use crate::model::{Event, Interner, Kind, Shape, Task};
+
+    #[test]
+    fn the_chart_spans_the_run_and_keeps_a_spike() {
+        let start = 5000 * crate::units::SECOND;
+        let machine = Machine { page_size: 4096, start_time: Some(start), ..Machine::default() };
+        let (mut monitor, mut batch) = (Monitor::live(&machine, &Query::default(), &[]).unwrap(), Batch::default());
+        monitor.snapshot();
+        Interner::default().hand_over(&mut batch.definitions);
+        batch.tasks.push(Task::default());
+        let event = |after: u64, address, order, kind| Event {
+            time: start + after,
+            address,
+            shape: Shape { kind, order, ..Shape::default() },
+            task: 0,
+            cpu: 0,
+        };
+        batch.events = vec![
+            event(0, 0, 0, Kind::PageAlloc),
+            event(500_000, 8, 3, Kind::PageAlloc),
+            event(500_001, 8, 3, Kind::PageFree),
+            event(1_000_000, 0, 0, Kind::PageFree),
+        ];
+        monitor.feed(&mut batch).unwrap();
+        let chart = monitor.snapshot().chart;
+        assert_eq!((chart[0], chart[chart.len() / 2], chart[chart.len() - 1]), (4096, 9 * 4096, 4096));
+    }
 
     #[test]
     fn processes_that_hold_nothing_are_forgotten() {
@@ -242,7 +243,7 @@ mod tests {
             monitor.analysis.groups.count() < 2 * SPARE_GROUPS
                 && monitor.watchers.0.iter().all(|rows| rows.count() < 2 * SPARE_GROUPS)
         );
-        let report = monitor.report(1, 0, 101);
+        let report = monitor.snapshot().report(1, 0, 101);
         let table = &report.sections[0].table;
         let holders = table
             .rows
