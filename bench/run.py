@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs kmem and perf kmem in turn on the same work, and prints ratios. Needs root, perf, cc and zstd.
 
-Usage: bench/run.py [analysis] [recording] [growth]
+Usage: bench/run.py [analysis] [recording] [sampling] [growth]
 """
 
 import json
@@ -89,6 +89,16 @@ def recording() -> None:
     print(f"4 million events are analysed in {cost(f'{KMEM} stat --page --caller')[1]:.0f} MiB")
 
 
+def sampling() -> None:
+    errors = []
+    for _ in range(ROUNDS):
+        output(f"{KMEM} record --sample 64 -- ./workload fill /dev/shm/kmem-bench 262144; rm /dev/shm/kmem-bench")
+        groups = json.loads(output(f"{KMEM} stat --live --kind shmem --by kind --format json"))["page"]["groups"]
+        errors.append(abs(groups[0]["bytes"] / (1 << 30) - 1))
+    size = Path("kmem.data").stat().st_size
+    print(f"--sample 64 on 1 GiB: wrong by at most {100 * max(errors):.1f}%, from a file of {size / 1000:.0f} KB")
+
+
 def growth() -> None:
     for name, events, cpus, frees in [
         ("10M", 10**7, 2, True),
@@ -113,7 +123,7 @@ def growth() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (analysis, recording, growth)}
+    parts = {part.__name__: part for part in (analysis, recording, sampling, growth)}
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
         os.environ["HOME"] = directory

@@ -15,6 +15,8 @@ pub const EXPANSION: u64 = 500;
 pub const EVENTS_PER_BYTE: usize = 64;
 /// The ledger may visit this many runs of 64 frames in large blocks, and this many more for each event.
 pub const BLOCK_STEPS: (u64, u64) = (8_000_000, 32);
+/// How many pageblocks the live pages may cover: 8 TiB of the usual ones.
+pub const PAGEBLOCKS: u64 = 1 << 22;
 pub const LINE_BYTES: usize = 1 << 20;
 pub const EXPRESSION_NESTING: usize = 200;
 

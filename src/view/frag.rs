@@ -118,8 +118,8 @@ pub fn report(input: &mut dyn Replay, request: &Request) -> Result<Report> {
         request.pageblock_order.map_or_else(|| pageblocks::order(&recording.machine), |order| (order, true));
 
     let [failures, high_order] = watcher.request_tables(&mut named);
+    let (pinned, pageblocks) = watcher.pinned_table(&analysis, order, &mut named)?;
     let fallbacks = watcher.fallback_table(&analysis, order, &mut named);
-    let (pinned, pageblocks) = watcher.pinned_table(&analysis, order, &mut named);
     let headline = headline(&failures, &fallbacks, &pinned, pageblocks, recording);
     report.add(Section::prose(headline), false);
     let block = size(recording.machine.page_size << order);
@@ -218,8 +218,8 @@ impl Watcher {
     }
 
     /// Also returns how many pageblocks are pinned in all.
-    fn pinned_table(&self, analysis: &Analysis, order: u8, named: &mut Vec<SiteId>) -> (Table, u64) {
-        let pinned = pageblocks::pinned(analysis, order, |group| self.by_caller.row_of(group));
+    fn pinned_table(&self, analysis: &Analysis, order: u8, named: &mut Vec<SiteId>) -> Result<(Table, u64)> {
+        let pinned = pageblocks::pinned(analysis, order, |group| self.by_caller.row_of(group))?;
         let mut sums: HashMap<usize, (u64, u64)> = HashMap::new();
         for (&(_, row), &frames) in &pinned {
             let sum = sums.entry(row).or_default();
@@ -236,7 +236,7 @@ impl Watcher {
             vec![blocks.into(), frames.into(), frames.saturating_mul(page_size).into(), share(frames, blocks << order)]
         };
         let table = ranked(&self.by_caller, &columns, named, |row| sums.get(&row).map(cells));
-        (table, pinned.keys().map(|(block, _)| block).collect::<HashSet<_>>().len() as u64)
+        Ok((table, pinned.keys().map(|(block, _)| block).collect::<HashSet<_>>().len() as u64))
     }
 }
 

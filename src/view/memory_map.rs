@@ -2,6 +2,7 @@
 
 use super::pageblocks;
 use crate::analysis::{Analysis, Rows};
+use crate::error::Result;
 use crate::model::Layer;
 use crate::report::{Column, Layout, Section, Table, Unit, Value};
 use hashbrown::HashMap;
@@ -19,9 +20,13 @@ struct Cell {
 }
 
 /// The cells of physical memory that hold something live. A cell is as few pageblocks as will fit.
-pub fn sections(analysis: &Analysis, callers: &Rows) -> Option<[Section; 3]> {
-    let machine = Some(&analysis.recording.machine).filter(|machine| !machine.page_pointers)?;
+pub fn sections(analysis: &Analysis, callers: &Rows) -> Result<Vec<Section>> {
+    let machine = &analysis.recording.machine;
+    if machine.page_pointers {
+        return Ok(Vec::new());
+    }
     let (block_order, _) = pageblocks::order(machine);
+    let pinned = pageblocks::pinned(analysis, block_order, |group| callers.row_of(group))?;
     let mut blocks: HashMap<u64, u64> = HashMap::new();
     analysis.each_live(|held| {
         *blocks.entry(held.address >> block_order).or_default() +=
@@ -30,12 +35,13 @@ pub fn sections(analysis: &Analysis, callers: &Rows) -> Option<[Section; 3]> {
     let mut blocks: Vec<(u64, u64)> = blocks.into_iter().filter(|(_, bytes)| *bytes > 0).collect();
     blocks.sort_unstable();
     let shift = (0..64 - block_order)
-        .find(|shift| blocks.chunk_by(|a, b| a.0 >> shift == b.0 >> shift).count() <= MAP_CELLS)?;
+        .find(|shift| blocks.chunk_by(|a, b| a.0 >> shift == b.0 >> shift).count() <= MAP_CELLS)
+        .unwrap_or(63 - block_order);
     let mut cells: BTreeMap<u64, Cell> = BTreeMap::new();
     blocks.iter().for_each(|(block, bytes)| cells.entry(block >> shift).or_default().live_bytes += bytes);
     // By caller's row: how many pageblocks it pins, and in which cells.
     let mut pins: BTreeMap<usize, (u64, BTreeSet<u64>)> = BTreeMap::new();
-    for ((block, row), frames) in pageblocks::pinned(analysis, block_order, |group| callers.row_of(group)) {
+    for ((block, row), frames) in pinned {
         let (cell, pin) = (cells.entry(block >> shift).or_default(), pins.entry(row).or_default());
         pin.0 += 1;
         pin.1.insert(block >> shift);
@@ -68,7 +74,7 @@ pub fn sections(analysis: &Analysis, callers: &Rows) -> Option<[Section; 3]> {
         .collect();
     pinners.sort_by_key(|row| Reverse(row[1].as_int()));
     let pinners = Table::new(&["caller", "pageblocks", "cells"].map(|key| Column::new(key, "", Unit::Name)), pinners);
-    Some([
+    Ok(vec![
         Section::new(&["pinners"], "", Layout::Plain, pinners.limited(MAP_CALLERS)),
         Section::new(&["map"], "", Layout::Plain, Table::new(&columns, cells.iter().map(row))),
         Section::new(&["map_scale"], "", Layout::Facts, scale),

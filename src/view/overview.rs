@@ -70,7 +70,7 @@ pub fn report(input: &mut dyn Replay, query: &Query, more_keys: &[Key]) -> Resul
         report
             .sections
             .extend([Moment::Total, Moment::Live, Moment::Peak].map(|moment| summary::orders(&analysis, moment)));
-        report.sections.extend(memory_map::sections(&analysis, &rows[0]).into_iter().flatten());
+        report.sections.extend(memory_map::sections(&analysis, &rows[0])?);
     }
     Ok(report)
 }

@@ -1,6 +1,8 @@
 //! Which pageblocks hold live pages that cannot be moved.
 
-use crate::analysis::{Analysis, GroupId};
+use crate::analysis::{Analysis, GroupId, Moment};
+use crate::error::Result;
+use crate::limits;
 use crate::model::{Layer, Machine, MigrateType};
 use hashbrown::HashMap;
 
@@ -17,10 +19,14 @@ pub fn order(machine: &Machine) -> (u8, bool) {
 }
 
 /// The unmovable frames that each row holds in each pageblock, by pageblock and row.
-pub fn pinned(analysis: &Analysis, order: u8, row_of: impl Fn(GroupId) -> usize) -> HashMap<(u64, usize), u64> {
+pub fn pinned(analysis: &Analysis, order: u8, row_of: impl Fn(GroupId) -> usize) -> Result<HashMap<(u64, usize), u64>> {
     let (mut frames, page_size) = (HashMap::new(), analysis.recording.machine.page_size);
     if analysis.recording.machine.page_pointers {
-        return frames;
+        return Ok(frames);
+    }
+    let covered = (analysis.totals(Layer::Page).sum(Moment::Live).bytes / page_size) >> order;
+    if covered > limits::PAGEBLOCKS {
+        return Err(limits::exceeded("the number of pageblocks that live pages fill", covered, limits::PAGEBLOCKS));
     }
     analysis.each_live(|held| {
         let (mut first, end) = (held.address, held.address.saturating_add(held.bytes / page_size));
@@ -30,5 +36,5 @@ pub fn pinned(analysis: &Analysis, order: u8, row_of: impl Fn(GroupId) -> usize)
             first = next;
         }
     });
-    frames
+    Ok(frames)
 }

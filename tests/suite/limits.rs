@@ -18,6 +18,7 @@ fn huge_orders_are_refused() {
     capped(&allocations(1, "$1", 63), "stat").fails(1, "limit is 24");
     capped(&allocations(20_000, "$1 * 2^24", 24), "stat").fails(1, "kmem's limit");
     capped(&allocations(20_000, "0", 24), "leaks").fails(1, "kmem's limit");
+    capped(&allocations(10, "$1 * 2^24", 24), "frag --pageblock-order 0").fails(1, "number of pageblocks");
 }
 
 #[test]
