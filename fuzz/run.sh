@@ -1,5 +1,5 @@
 #!/bin/bash
-# Fuzzes one parser, from seeds made of the project's own recordings. Needs cargo-fuzz, perf and tracefs.
+# Fuzzes one parser, from seeds made of the project's own recordings. Needs root, cargo-fuzz, perf and tracefs.
 # Usage: run.sh own|perf|trace-dat|text|event_format|flag_expression|kallsyms [SECONDS]
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -19,7 +19,11 @@ own)
     ;;
 perf)
     start_of 6.1-s390x-pipe-zstd.perf.data 40000 >"$seeds/pipe"
-    perf record -q -g -e kmem:mm_page_alloc -e kmem:kmalloc -e kmem:mm_page_free --synth no -o "$seeds/file" true
+    perf record -q -N -g -e kmem:mm_page_alloc -e kmem:kmalloc -e kmem:mm_page_free --synth no -o - true >"$seeds/plain"
+    perf record -q -N -g -e kmem:mm_page_alloc -e kmem:kmalloc -e kmem:mm_page_free --synth no -o "$seeds/file" true
+    # With this kernel's build id or release, each run would read /proc/kallsyms.
+    ID=$(perf buildid-list -k) RELEASE=$(uname -r) perl -0777 -pi -e \
+        'for $own (pack("H*", $ENV{ID}), $ENV{RELEASE}) { s/\Q$own/"x" x length $own/ge }' "$seeds"/{plain,file}
     ;;
 trace-dat) cp seeds/*.dat $data/*.dat "$seeds" ;;
 text)

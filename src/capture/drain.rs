@@ -142,6 +142,7 @@ impl<F: Feed> Drainer<F> {
 }
 
 /// The kernel reports an overflow only ahead of the next record that fits, so never the last one.
+/// This also finds the few that some kernels count and never write.
 fn final_loss<F: Feed>(lane: &Lane<F>) -> Option<(u64, Aside)> {
     let unreported = lane.feed.fired().saturating_sub(lane.tally.received + lane.tally.lost);
     (unreported > 0).then_some((0, Aside::Note(Note::Lost { count: Some(unreported) })))

@@ -52,7 +52,8 @@ impl Status for Messages<'_> {
     fn finished(&mut self, progress: &Progress) {
         console::clear_progress();
         let Some(file) = self.file else { return };
-        if progress.lost > 0 {
+        // Some kernels drop a few however much room there is.
+        if progress.lost > progress.events / 10_000 {
             console::warning(&format!(
                 "{} could not be recorded. Try larger rings (-m 64M), or --no-stacks.",
                 counted(progress.lost, "event")

@@ -17,11 +17,17 @@ pub fn assess(analysis: &Analysis, layers: &[Layer]) -> Trust {
     if recording.lost > 0 {
         let share = 100.0 * recording.lost as f64 / (recording.lost as f64 + recording.events as f64);
         let bound = if recording.lost_uncounted { "At least " } else { "" };
-        warnings.push(format!(
-            "{bound}{} ({share:.1}%) could not be recorded, {consequence}. Record with larger \
-                 buffers (-m, or -b for trace-cmd).",
-            counted(recording.lost, "event")
-        ));
+        let events = counted(recording.lost, "event");
+        // Some kernels drop a few however much room there is.
+        warnings.push(if share < 0.01 && !recording.lost_uncounted {
+            format!("{events} (under 0.01%) could not be recorded, so a little that looks live may have been freed.")
+        } else {
+            format!(
+                "{bound}{events} ({share:.*}%) could not be recorded, {consequence}. Record with larger buffers \
+                 (-m, or -b for trace-cmd).",
+                if share < 0.1 { 2 } else { 1 }
+            )
+        });
     } else if recording.lost_uncounted {
         warnings.push(format!("An unknown number of events is missing, {consequence}."));
     }

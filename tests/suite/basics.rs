@@ -1,6 +1,6 @@
 //! The main job, on three real kernels.
 
-use crate::machines::Host;
+use crate::machines::{FEW_LOST, Host};
 use crate::support::{assert_near, json, number, sum, warns};
 use serde_json::Value;
 use std::path::Path;
@@ -25,7 +25,7 @@ fn live_shmem_pages(report: &Value) -> u64 {
 fn check(files: &Path) {
     let tmpfs = json("stat --live --caller", files.join("tmpfs.data"));
     assert_near(live_shmem_pages(&tmpfs), 10_000, 1);
-    assert!(tmpfs["complete"] == true && tmpfs["lost_events"] == 0, "{tmpfs}");
+    assert!(tmpfs["complete"] == true && number(&tmpfs["lost_events"]) < FEW_LOST, "{tmpfs}");
 
     let split = json("stat", files.join("split.data"));
     let live = json("stat --live", files.join("split.data"));

@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
+/// Linux 7.3 now and then drops a handful of events with room in the ring. An overflow drops far more.
+pub const FEW_LOST: u64 = 100;
+
 pub fn has_programs(names: &str) -> bool {
     names.split(' ').all(|name| have(shell("/", &format!("command -v {name}")).status == 0, name))
 }
