@@ -6,13 +6,27 @@ use std::fmt::Display;
 /// The largest real block is a 16 GiB huge page of 4 KiB frames: order 22.
 pub const ORDER: u64 = 24;
 pub const CPUS: u64 = 16_384;
-pub const STACK_DEPTH: usize = 8_192;
+/// A kernel stack has no room for more, and perf's own default is 127.
+pub const STACK_DEPTH: usize = 1_024;
+/// The names of one stack's functions together.
+pub const STACK_NAME_BYTES: usize = 64 << 10;
+/// Any one name. The kernel's longest, a symbol, has 512.
+pub const NAME_BYTES: usize = 1_024;
+/// A cgroup's path, with every byte spelled out.
+pub const PATH_BYTES: usize = 16 << 10;
+pub const ZONES: usize = 65_000;
+pub const WARNINGS: usize = 200;
 pub const PAGE_SIZE: u64 = 1 << 20;
 /// One chunk or section, after decompression.
 pub const CHUNK_BYTES: usize = 64 << 20;
+/// One block of kmem's own file, whose writer keeps them far smaller.
+pub const BLOCK_BYTES: usize = 8 << 20;
 pub const EXPANSION: u64 = 500;
-/// A chunk of kmem's own file is padded to this, so that a small file cannot be a long job.
-pub const EVENTS_PER_BYTE: usize = 64;
+/// Towards `EXPANSION`, a line counts as this much longer: it takes time however short it is.
+pub const LINE_COST_BYTES: u64 = 32;
+pub const COMPRESSION_LAYERS: usize = 3;
+/// A chunk of kmem's own file is padded to this, so that work stays in proportion to a file's size.
+pub const EVENTS_PER_BYTE: usize = 4;
 /// The ledger may visit this many runs of 64 frames in large blocks, and this many more for each event.
 pub const BLOCK_STEPS: (u64, u64) = (8_000_000, 32);
 /// How many pageblocks the live pages may cover: 8 TiB of the usual ones.
@@ -22,8 +36,20 @@ pub const EXPRESSION_NESTING: usize = 200;
 
 /// The refusal for an input that passes one of the limits.
 pub fn exceeded(what: &str, found: impl Display, limit: impl Display) -> Error {
-    Error::new(format!("{what} is {found}, and kmem's limit is {limit}"))
-        .hint("No kernel or recorder writes that, so the input is probably damaged: record it again.")
+    refusal(format!("{what} is {found}, and kmem's limit is {limit}"))
+}
+
+/// The same, where kmem did not go on to find out by how much.
+pub fn passed(what: &str, limit: impl Display) -> Error {
+    refusal(format!("{what} passes kmem's limit of {limit}"))
+}
+
+fn refusal(message: String) -> Error {
+    Error::new(message).hint("No kernel or recorder writes that, so the file is probably damaged: make it again.")
+}
+
+pub fn check_name(name: &str) -> Result<(), Error> {
+    if name.len() > NAME_BYTES { Err(exceeded("the length of a name", name.len(), NAME_BYTES)) } else { Ok(()) }
 }
 
 /// Refuses data that has unpacked to far more than any recording does: those reach about 50 to 1.

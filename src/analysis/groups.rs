@@ -4,6 +4,7 @@
 use super::Query;
 use super::numbering::Numbering;
 use super::survey::Findings;
+use super::zones::ZoneMap;
 use crate::key::{Filter, Key, Scope, Stacks, interrupt_task};
 use crate::model::{Context, Event, Kind, Layer, Recording, Site, SiteId, Task, Zone};
 use crate::report::Value;
@@ -41,6 +42,7 @@ pub struct Groups {
     /// The groups that the batch at hand began.
     pub(super) fresh: Vec<GroupId>,
     zones: Vec<Zone>,
+    zone_map: ZoneMap,
     /// Otherwise an event's group is its site's class.
     looks_past_sites: bool,
     /// How many allocations have succeeded, selected or not.
@@ -63,6 +65,7 @@ impl Groups {
             groups: Numbering::default(),
             fresh: Vec::new(),
             zones: zones.to_vec(),
+            zone_map: ZoneMap::new(zones),
             allocations: 0,
         }
     }
@@ -115,10 +118,7 @@ impl Groups {
                 site_class: *class,
                 task_class,
                 cpu: if by_cpu { event.cpu } else { 0 },
-                zone: has_zone
-                    .then(|| recording.machine.zone_of(event.address)?.try_into().ok())
-                    .flatten()
-                    .unwrap_or(NO_ZONE),
+                zone: has_zone.then(|| self.zone_map.find(event.address)).flatten().unwrap_or(NO_ZONE),
                 address: if by_address { event.address } else { 0 },
             };
             if previous.0 != Some(group) {

@@ -13,6 +13,7 @@ mod tally;
 mod timeline;
 mod totals;
 mod window;
+mod zones;
 
 pub use groups::{GroupId, Groups};
 pub use ids::Ids;

@@ -3,11 +3,11 @@
 use super::console;
 use super::source::FileArguments;
 use crate::capture::Destination;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::format::Writer;
 use crate::model::{Batch, Note, Replay};
 use crate::units::{counted, size};
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// Turn any recording into kmem's own format, which is smaller, faster and carries its symbols
@@ -23,9 +23,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    if arguments.output == Path::new("-") && std::io::stdout().is_terminal() {
-        return Err(Error::usage("a recording is binary, and standard output is a terminal")
-            .hint("Redirect it to a file, or into a pipe."));
+    if arguments.output == Path::new("-") {
+        super::output::refuse_terminal("a recording")?;
     }
     let mut source = arguments.file.input()?.open(false)?;
     let mut destination = Destination::create(&arguments.output)?;

@@ -12,7 +12,7 @@ use crate::key::Key;
 use crate::render::{self, Style, TextSheet};
 use crate::report::{Column, Report, Sheet};
 use crate::view::{allocations, overview, profile};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -71,13 +71,8 @@ fn deliver(report: &Report, target: &Target, write: impl FnOnce(&mut dyn Write) 
 impl Export {
     pub fn run(self) -> Result<u8> {
         let (target, format) = (Target::new(self.output.as_deref()), self.format);
-        if matches!(format, Format::Parquet | Format::Pprof | Format::Perfetto)
-            && target.is_stdout()
-            && io::stdout().is_terminal()
-        {
-            return Err(
-                Error::usage("this format is binary, and standard output is a terminal").hint("Name a file with -o.")
-            );
+        if matches!(format, Format::Parquet | Format::Pprof | Format::Perfetto) && target.is_stdout() {
+            output::refuse_terminal("this format")?;
         }
         if self.moment.chosen() != Moment::Total && !matches!(format, Format::Folded | Format::Svg | Format::Pprof) {
             return Err(Error::usage("--live and --peak are for the formats folded, svg and pprof")

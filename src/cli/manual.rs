@@ -29,7 +29,7 @@ pub struct Arguments {
 
 /// Print a shell's completions for kmem
 #[derive(clap::Args)]
-#[command(after_long_help = "Examples:\n  kmem completions bash | sudo tee /etc/bash_completion.d/kmem >/dev/null\n")]
+#[command(after_long_help = include_str!("help/completions.txt"))]
 pub struct Completions {
     /// The shell
     shell: clap_complete::Shell,
@@ -57,7 +57,8 @@ pub fn run(arguments: &Arguments, root: clap::Command) -> Result<u8> {
 
 fn page(command: &clap::Command) -> io::Result<Vec<u8>> {
     let mut page = Vec::new();
-    let bare = command.clone();
+    // An option that -h hides would get no description.
+    let bare = command.clone().mut_args(|option| option.hide_short_help(false));
     let usage = bare.clone().render_usage().to_string();
     let man = Man::new(bare).source("kmem").manual("kmem manual");
     man.render_title(&mut page)?;

@@ -162,3 +162,12 @@ impl Write for Lazy {
         self.file().map(drop)
     }
 }
+
+/// `binary` is what would go to standard output.
+pub fn refuse_terminal(binary: &str) -> Result<()> {
+    match Target::new(None).is_terminal() {
+        true => Err(Error::usage(format!("{binary} is binary, and standard output is a terminal"))
+            .hint("Name a file with -o, or redirect it.")),
+        false => Ok(()),
+    }
+}

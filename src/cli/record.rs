@@ -7,7 +7,6 @@ use crate::model::Layer;
 use crate::units;
 use clap::ArgAction;
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -42,11 +41,11 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = None)]
 pub struct LayerArguments {
-    /// The page allocator. Recorded by default
+    /// Choose the page allocator. By default kmem records only that, and reports all that a file holds
     #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
     page: Vec<bool>,
 
-    /// The slab allocator: kmalloc and the object caches
+    /// Choose the slab allocator: kmalloc and the object caches
     #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
     slab: Vec<bool>,
 }
@@ -224,9 +223,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         .hint("Select when you analyse, as in: kmem stat --pid 42"));
     }
     let to_stdout = matches!(arguments.output.to_str(), Some("-" | "/dev/stdout"));
-    if to_stdout && std::io::stdout().is_terminal() {
-        return Err(Error::usage("a recording is binary, and standard output is a terminal")
-            .hint("Redirect it to a file, or into a pipe."));
+    if to_stdout {
+        super::output::refuse_terminal("a recording")?;
     }
     let plan = arguments.recording.plan(&arguments.layers, &arguments.command, to_stdout)?;
     let mut status = arguments.recording.status(&plan, Some(&arguments.output));

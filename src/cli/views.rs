@@ -10,10 +10,12 @@ use crate::analysis::Query;
 use crate::error::{Context, Error, Result};
 use crate::input::{Input, Supplements};
 use crate::key::Key;
+use crate::model::Layer;
 use crate::render::{Format, Style, TextSheet};
 use crate::units::{parse_integer, parse_size, size};
 use crate::view::groups::TableRequest;
 use crate::view::{diff, frag, leaks, script, stat};
+use std::io::Read;
 use std::path::PathBuf;
 
 const LIMIT_PASSED: u8 = 3;
@@ -78,7 +80,11 @@ pub struct Leaks {
 impl Leaks {
     pub fn run(self) -> Result<u8> {
         let read = |path: &PathBuf| {
-            let text = std::fs::read(path).context(format_args!("cannot read {}", path.display()))?;
+            let (mut text, most) = (Vec::new(), crate::limits::BLOCK_BYTES);
+            let read = std::fs::File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut text));
+            if read.context(format_args!("cannot read {}", path.display()))? > most {
+                return Err(Error::new(format!("{} is far too long for a list of suppressions", path.display())));
+            }
             leaks::Suppressions::parse(&String::from_utf8_lossy(&text)).map_err(|error| error.within(path.display()))
         };
         let suppressions = self.suppressions.as_ref().map(read).transpose()?.unwrap_or_default();
@@ -119,6 +125,11 @@ impl Frag {
     pub fn run(self) -> Result<u8> {
         let output = &self.common.output;
         let limit = rows_for(output.format, self.line, 8);
+        if self.common.source.layers.chosen() == [Layer::Slab] {
+            return Err(
+                Error::usage("frag is about pages").hint("For waste inside slab objects: kmem stat --slab --caller")
+            );
+        }
         self.common.run(|input, query| {
             let request = frag::Request { query, more_keys: self.by, limit, pageblock_order: self.pageblock_order };
             output.deliver(&frag::report(input, &request)?).map(|()| 0)

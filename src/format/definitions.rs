@@ -81,7 +81,8 @@ pub struct Decoder {
     pub resolver: Resolver,
     /// The first frame of the file is the top of a page allocation's stack.
     pub starts_in_allocator: bool,
-    frames: HashMap<u32, FrameId>,
+    /// Each with the length of its name.
+    frames: HashMap<u32, (FrameId, usize)>,
     stacks: HashMap<u32, StackId>,
     sites: HashMap<u32, Shape>,
 }
@@ -100,8 +101,9 @@ impl Decoder {
                     }
                     STACKS => {
                         let depth = input.small().filter(|&depth| depth <= limits::STACK_DEPTH)?;
-                        let frames = (0..depth).map(|_| Some(self.frame_id(input.small()?)));
-                        let frames = frames.collect::<Option<Vec<_>>>()?;
+                        let frames = (0..depth).map(|_| Some(self.known_frame(input.small()?)));
+                        let (frames, lengths): (Vec<_>, Vec<_>) = frames.collect::<Option<_>>()?;
+                        (lengths.iter().sum::<usize>() <= limits::STACK_NAME_BYTES).then_some(())?;
                         self.stacks.insert(id, self.interner.stack(&frames));
                     }
                     SITES => {
@@ -115,7 +117,7 @@ impl Decoder {
         Some(())
     }
 
-    fn frame(&mut self, address: u64, input: &mut Input) -> Option<FrameId> {
+    fn frame(&mut self, address: u64, input: &mut Input) -> Option<(FrameId, usize)> {
         let (mut symbol, mut module) = (input.text()?, input.text()?);
         if std::mem::take(&mut self.starts_in_allocator) && symbol.is_none() {
             self.resolver.vouch([address].into_iter());
@@ -124,11 +126,12 @@ impl Decoder {
             (symbol, module) = found;
         }
         let [symbol, module] = [symbol, module].map(|name| name.map(|name| self.interner.name(name)));
-        Some(self.interner.frame(Frame { address, symbol, module }))
+        let length = symbol.as_ref().map_or(0, |name| name.len());
+        Some((self.interner.frame(Frame { address, symbol, module }), length))
     }
 
-    fn frame_id(&mut self, in_file: u32) -> FrameId {
-        self.frames.get(&in_file).copied().unwrap_or_else(|| self.interner.frame(Frame::default()))
+    fn known_frame(&mut self, in_file: u32) -> (FrameId, usize) {
+        self.frames.get(&in_file).copied().unwrap_or_else(|| (self.interner.frame(Frame::default()), 0))
     }
 
     fn site(&mut self, input: &mut Input) -> Option<Site> {
@@ -137,7 +140,7 @@ impl Decoder {
             stack: self.stacks.get(&input.small::<u32>()?).copied().unwrap_or(0),
             gfp: self.interner.name(input.text()??),
             gfp_bits: input.optional()?,
-            call_site: input.optional()?.map(|frame| self.frame_id(frame)),
+            call_site: input.optional()?.map(|frame| self.known_frame(frame).0),
             requested_bytes: input.small()?,
             node: input.optional()?,
             cache: input.text()?.map(|cache| self.interner.name(cache)),

@@ -6,7 +6,7 @@
 use super::addresses;
 use super::definitions;
 use super::wire::{Input, Output, Packer, Unpacker};
-use crate::limits::EVENTS_PER_BYTE;
+use crate::limits::{self, EVENTS_PER_BYTE};
 use crate::model::{Batch, Event, Role, Shape, Task};
 use hashbrown::HashMap;
 
@@ -25,7 +25,6 @@ const COLUMNS: usize = 11;
 
 /// In `TIME_HIGH`: the upper bits of this step are in `TIME_REST`.
 const LONG_STEP: u8 = u8::MAX;
-const COLUMN_BYTES: usize = 16 << 20;
 
 /// Numbers distinct values as they first appear, and counts each.
 #[derive(Default)]
@@ -49,7 +48,8 @@ impl<K: Copy + Eq + std::hash::Hash> Census<K> {
     }
 }
 
-pub fn encode(tasks: &[Task], events: &[Event], packer: &mut Packer) -> Output {
+/// `None` if a column would be more than a reader takes.
+pub fn encode(tasks: &[Task], events: &[Event], packer: &mut Packer) -> Option<Output> {
     let mut columns: [Output; COLUMNS] = Default::default();
     write_times(events, &mut columns);
 
@@ -77,10 +77,10 @@ pub fn encode(tasks: &[Task], events: &[Event], packer: &mut Packer) -> Output {
 
     let mut payload = Output::default();
     for column in &columns {
-        packer.block(&column.0, &mut payload);
+        (column.0.len() <= limits::BLOCK_BYTES).then(|| packer.block(&column.0, &mut payload))?;
     }
     payload.0.resize(payload.0.len().max(events.len().div_ceil(EVENTS_PER_BYTE)), 0);
-    payload
+    Some(payload)
 }
 
 fn write_times(events: &[Event], columns: &mut [Output; COLUMNS]) {
@@ -144,7 +144,7 @@ fn write_tasks(tasks: &[Task], out: &mut Output) {
         out.number(task.parent);
         out.number(task.role as u8);
         out.text(Some(&task.comm));
-        out.text(task.cgroup.as_deref());
+        out.text_up_to(task.cgroup.as_deref(), limits::PATH_BYTES);
     }
 }
 
@@ -175,7 +175,7 @@ impl Decoder {
     ) -> Option<()> {
         let most_events = Batch::CAPACITY.min(payload.0.len() * EVENTS_PER_BYTE);
         for column in &mut self.columns {
-            unpacker.block(&mut payload, COLUMN_BYTES, column)?;
+            unpacker.block(&mut payload, column)?;
         }
         let columns = &self.columns;
         let count = Some(columns[TIME_LOW].len()).filter(|&count| count <= most_events)?;
@@ -243,7 +243,7 @@ fn read_tasks(tables: &mut Input, tasks: &mut Vec<Task>) -> Option<()> {
             parent: tables.small()?,
             role: tables.one_of(&Role::ALL)?,
             comm: tables.text()??.into(),
-            cgroup: tables.text()?.map(Into::into),
+            cgroup: tables.text_up_to(limits::PATH_BYTES)?.map(Into::into),
         });
     }
     Some(())
@@ -252,7 +252,7 @@ fn read_tasks(tables: &mut Input, tasks: &mut Vec<Task>) -> Option<()> {
 fn read_lanes(tables: &mut Input) -> Option<Vec<Lane>> {
     let (mut lanes, mut next) = (Vec::new(), 0);
     for _ in 0..table_length(tables)? {
-        lanes.push(Lane { cpu: tables.small()?, next });
+        lanes.push(Lane { cpu: tables.small().filter(|&cpu| u64::from(cpu) < limits::CPUS)?, next });
         next += table_length(tables)? as u32;
     }
     Some(lanes)

@@ -91,7 +91,7 @@ impl<R: Read> Reader<R> {
     }
 
     fn unpack(&mut self) -> Option<()> {
-        self.unpacker.block(&mut Input(&self.payload), limits::CHUNK_BYTES / 8, &mut self.plain)
+        self.unpacker.block(&mut Input(&self.payload), &mut self.plain)
     }
 
     fn json<T: serde::de::DeserializeOwned>(&mut self) -> Option<T> {
@@ -136,7 +136,8 @@ impl<R: Read + Send> Source for Reader<R> {
 
     fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
         let position = self.window.position();
-        // Events take at most 16 plain bytes each, and their number has a limit of its own.
+        // Events take at most 16 plain bytes each, and their number has a limit of its own. The
+        // rest is packed so tightly that a byte of it is the work of four.
         limits::check_expansion(position, 4 * self.unpacker.produced.saturating_sub(16 * self.events_read))?;
         let chunk = self.next_chunk()?;
         let decoded = match chunk {
@@ -153,7 +154,7 @@ impl<R: Read + Send> Source for Reader<R> {
         if decoded.is_none() {
             batch.clear();
             self.first_damage.get_or_insert(position);
-            self.chunks_lost = true;
+            self.chunks_lost |= chunk != Some(kind::DEFINITIONS);
         }
         self.definitions.interner.hand_over(&mut batch.definitions);
         if chunk.is_none() {

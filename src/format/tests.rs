@@ -35,10 +35,10 @@ fn write(batches: usize, events: usize, variety: u16) -> (Vec<u8>, Vec<Resolved>
             time += random.u64(..1 << 34) >> random.u8(..34);
             batch.events.push(Event {
                 time,
-                address: random.u64(..),
+                address: if random.bool() { random.u64(..) } else { address },
                 shape,
                 task: random.u16(..variety),
-                cpu: random.u16(..variety),
+                cpu: random.u16(..variety.min(crate::limits::CPUS as u16)),
             });
         }
         interner.hand_over(&mut batch.definitions);
@@ -123,4 +123,14 @@ fn a_missing_chunk_and_a_newer_version_are_noticed() {
     let checksum = crc32fast::hash(&bytes[..12]);
     bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
     assert!(read(&bytes).unwrap_err().to_string().contains("version 2.0"));
+}
+
+#[test]
+fn endless_warnings_are_cut_short_and_say_so() {
+    let mut writer = Writer::new(&Machine { page_size: 4096, ..Machine::default() });
+    let notes = (0..50_000).map(|number| crate::model::Note::warning(format!("warning {number}"))).collect();
+    writer.push(&mut Batch { notes, ..Batch::default() });
+    writer.finish();
+    let warnings = read(&writer.take_bytes()).unwrap().0.warnings;
+    assert!(warnings.len() == crate::limits::WARNINGS + 1 && warnings.last().unwrap().contains("left out"));
 }

@@ -47,6 +47,12 @@ impl Output {
     }
 
     pub fn text(&mut self, text: Option<&str>) {
+        self.text_up_to(text, limits::NAME_BYTES);
+    }
+
+    /// Only a damaged input has a longer one, and a reader would drop the whole chunk for it.
+    pub fn text_up_to(&mut self, text: Option<&str>, most: usize) {
+        let text = text.and_then(|text| (0..=text.len().min(most)).rev().find_map(|end| text.get(..end)));
         self.length(text.map_or(0, |text| text.len() + 1));
         self.0.extend_from_slice(text.unwrap_or_default().as_bytes());
     }
@@ -98,7 +104,11 @@ impl<'a> Input<'a> {
     }
 
     pub fn text(&mut self) -> Option<Option<&'a str>> {
-        match self.small::<usize>()?.checked_sub(1) {
+        self.text_up_to(limits::NAME_BYTES)
+    }
+
+    pub fn text_up_to(&mut self, most: usize) -> Option<Option<&'a str>> {
+        match self.small::<usize>().filter(|&length| length <= most + 1)?.checked_sub(1) {
             Some(length) => str::from_utf8(self.bytes(length)?).ok().map(Some),
             None => Some(None),
         }
@@ -145,9 +155,9 @@ pub struct Unpacker {
 }
 
 impl Unpacker {
-    /// Replaces `plain` with the next block, which may hold up to `most` bytes.
-    pub fn block(&mut self, input: &mut Input, most: usize, plain: &mut Vec<u8>) -> Option<()> {
-        let length = input.small().filter(|&length| length <= most)?;
+    /// Replaces `plain` with the next block.
+    pub fn block(&mut self, input: &mut Input, plain: &mut Vec<u8>) -> Option<()> {
+        let length = input.small().filter(|&length| length <= limits::BLOCK_BYTES)?;
         plain.clear();
         plain.reserve(length);
         self.produced += length as u64;

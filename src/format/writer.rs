@@ -126,8 +126,9 @@ impl Writer {
         if tasks.is_empty() || self.is_full {
             return;
         }
-        let payload = events::encode(tasks, events, &mut self.packer);
-        if (payload.0.len() <= PAYLOAD_BYTES && self.has_room(&payload.0)) || tasks.len().max(events.len()) == 1 {
+        if let Some(payload) = events::encode(tasks, events, &mut self.packer)
+            && ((payload.0.len() <= PAYLOAD_BYTES && self.has_room(&payload.0)) || tasks.len().max(events.len()) == 1)
+        {
             self.chunk(kind::EVENTS, &payload.0);
             return self.events_written += if self.is_full { 0 } else { events.len() as u64 };
         }

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 
 /// Enough to tell any format.
 const SNIFF_BYTES: u64 = 512;
-const MOST_LAYERS: usize = 4;
 /// After Ctrl-C, how long the writer of a pipe has to finish.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -99,7 +98,8 @@ impl Read for Decompressed {
         limits::check_expansion(self.watch.consumed.load(Relaxed), self.produced).map_err(io::Error::other)?;
         match self.decoder.read(buffer) {
             Ok(length) => {
-                self.produced += length as u64;
+                let lines = memchr::memchr2_iter(b'\n', b'\r', &buffer[..length]).count() as u64;
+                self.produced += length as u64 + lines * limits::LINE_COST_BYTES;
                 Ok(length)
             }
             Err(cause)
@@ -138,7 +138,7 @@ impl Bytes {
             signals::defer_ctrl_c();
             Bytes::sniff(Box::new(Pipe { file, interrupted: None, watch: watch.clone() }), None)?
         };
-        for _ in 0..MOST_LAYERS {
+        for _ in 0..=limits::COMPRESSION_LAYERS {
             let decoder: Stream = match bytes.start[..] {
                 [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(bytes.stream())),
                 [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
@@ -148,7 +148,7 @@ impl Bytes {
             };
             bytes = Bytes::sniff(Box::new(Decompressed { decoder, produced: 0, watch: watch.clone() }), None)?;
         }
-        Err(limits::exceeded("the number of compression layers", "higher", MOST_LAYERS - 1))
+        Err(limits::passed("the number of compression layers", limits::COMPRESSION_LAYERS))
     }
 
     fn sniff(mut rest: Stream, file: Option<Slice>) -> Result<Bytes> {

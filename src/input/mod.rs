@@ -25,6 +25,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Where to look when no input is named.
 const DEFAULT_FILES: [&str; 3] = ["kmem.data", "perf.data", "trace.dat"];
+const NO_FILE_HINT: &str = "Name a recording with -i, or make one with: sudo kmem record -- COMMAND";
 
 struct Reader {
     name: &'static str,
@@ -33,7 +34,7 @@ struct Reader {
 }
 
 /// Text has no signature, so it comes last.
-const READERS: [Reader; 4] = [
+const READERS: &[Reader] = &[
     Reader { name: "kmem", recognises: format::is_kmem_file, open: open_own },
     Reader { name: "perf.data", recognises: perf::recognises, open: perf::open },
     Reader { name: "trace.dat", recognises: |start| start.starts_with(tracing_data::MAGIC), open: trace_dat::open },
@@ -66,11 +67,11 @@ pub struct Input {
 
 impl Input {
     pub fn find_default(supplements: Supplements) -> Result<Input> {
-        let path =
-            DEFAULT_FILES.iter().map(Path::new).find(|path| path.symlink_metadata().is_ok()).ok_or_else(|| {
-                Error::new("there is no kmem.data, perf.data or trace.dat here")
-                    .hint("Name a recording with -i, or make one with: sudo kmem record -- COMMAND")
-            })?;
+        let path = DEFAULT_FILES
+            .iter()
+            .map(Path::new)
+            .find(|path| path.symlink_metadata().is_ok())
+            .ok_or_else(|| Error::new("there is no kmem.data, perf.data or trace.dat here").hint(NO_FILE_HINT))?;
         Input::at(path, supplements)
     }
 
@@ -92,8 +93,7 @@ impl Input {
                 .hint("Recordings are private to whoever made them: use sudo, or chown the file."),
             _ if path.is_dir() => Error::new(format!("{name} is a directory, and not one that perf record made"))
                 .hint("Name a file in it."),
-            _ => Error::new(format!("cannot open {name}: {}", describe(&cause)))
-                .hint("Name a recording with -i, or make one with: sudo kmem record -- COMMAND"),
+            _ => Error::new(format!("cannot open {name}: {}", describe(&cause))).hint(NO_FILE_HINT),
         })?;
         let directory =
             main_file.parent().filter(|_| main_file.ends_with("data")).map(|parent| Path::new(".").join(parent));

@@ -1,6 +1,7 @@
 //! What the user supplies because a recording may lack it.
 
 use super::Input;
+use super::bytes::Bytes;
 use super::tracing_data::TracingData;
 use crate::error::{Context, Error, Result};
 use crate::kernel::format::Format;
@@ -9,6 +10,7 @@ use crate::kernel::symbols::SymbolTable;
 use crate::kernel::tracepoints::TRACEPOINTS;
 use crate::model::{KernelMap, Note, Replay};
 use std::fs::File;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 const USUAL_PAGE_SIZE: u64 = 4096;
@@ -21,13 +23,10 @@ pub struct Supplements {
 }
 
 pub fn read_symbols(path: &Path) -> Result<SymbolTable> {
-    let doing = format!("cannot read {}", path.display());
-    let bytes = super::bytes::Bytes::open(File::open(path).context(&doing)?, &Default::default());
-    SymbolTable::read(std::io::BufReader::with_capacity(
-        64 << 10,
-        bytes.map_err(|error| error.within(path.display()))?.stream(),
-    ))
-    .context(&doing)
+    let file = File::open(path).context(format_args!("cannot read {}", path.display()))?;
+    let read =
+        |bytes: Bytes| SymbolTable::read(BufReader::with_capacity(64 << 10, bytes.stream())).context("cannot read");
+    Bytes::open(file, &Default::default()).and_then(read).map_err(|error| error.within(path.display()))
 }
 
 impl Supplements {

@@ -99,7 +99,8 @@ impl Key {
         match self {
             Key::Comm | Key::Pid | Key::Tid | Key::Cgroup => Scope::Task,
             Key::Cpu | Key::Node | Key::Zone | Key::Address => Scope::Event,
-            _ => Scope::Site,
+            Key::Caller | Key::Stack | Key::Module | Key::Kind | Key::Context => Scope::Site,
+            Key::Order | Key::MigrateType | Key::Gfp | Key::Cache => Scope::Site,
         }
     }
 

@@ -102,12 +102,9 @@ impl Machine {
         if order > limits::ORDER {
             return Err(limits::exceeded("the order of sampling or of a pageblock", order, limits::ORDER));
         }
+        if self.zones.len() > limits::ZONES {
+            return Err(limits::exceeded("the number of memory zones", self.zones.len(), limits::ZONES));
+        }
         Ok(())
-    }
-
-    /// Spans may overlap, and then the one that starts later is the better guess.
-    pub fn zone_of(&self, pfn: u64) -> Option<usize> {
-        let spans = |zone: &Zone| pfn.checked_sub(zone.start_pfn).is_some_and(|offset| offset < zone.frames);
-        (0..self.zones.len()).filter(|&i| spans(&self.zones[i])).max_by_key(|&i| self.zones[i].start_pfn)
     }
 }

@@ -1,6 +1,7 @@
 //! All that a reader has learned from the batches so far, apart from the events themselves.
 
 use super::{Audit, Batch, Catalog, Holds, Layer, Machine, Note, Role, Snapshot};
+use crate::limits;
 use std::collections::BTreeMap;
 
 /// Of each file's snapshots, a reader keeps this many, evenly spread, with the first and the last.
@@ -82,9 +83,7 @@ impl Recording {
                 self.warn(text);
             }
             Note::Nameless { text } => self.why_nameless = Some(text),
-            Note::PageblockOrder { order } => {
-                self.machine.pageblock_order = Some(order.min(crate::limits::ORDER as u8))
-            }
+            Note::PageblockOrder { order } => self.machine.pageblock_order = Some(order.min(limits::ORDER as u8)),
             Note::Audit(audit) => self.audit = Some(audit),
             Note::Clock { time } => self.end = self.end.max(time),
             Note::Mark { time, name } => self.marks.push((time, name)),
@@ -109,8 +108,10 @@ impl Recording {
     }
 
     pub fn warn(&mut self, text: String) {
-        if !self.warnings.contains(&text) {
-            self.warnings.push(text);
+        match self.warnings.len() {
+            ..limits::WARNINGS if !self.warnings.contains(&text) => self.warnings.push(text),
+            limits::WARNINGS => self.warnings.push("Any further warnings of the recording are left out.".to_owned()),
+            _ => {}
         }
     }
 

@@ -13,6 +13,8 @@ use parquet::file::writer::SerializedFileWriter;
 use std::io::Write;
 
 const GROUP_ROWS: usize = 65_536;
+/// Deep stacks end a row group sooner.
+const GROUP_TEXTS: usize = 2 << 20;
 
 #[derive(Default)]
 struct Buffer {
@@ -101,7 +103,9 @@ impl<W: Write + Send> Sheet for ParquetSheet<W> {
             buffer.continues.extend((0..added.max(1)).map(|place| i16::from(place > 0)));
         }
         self.rows += 1;
-        if self.rows == GROUP_ROWS { self.write_group().map_err(failure) } else { Ok(()) }
+        let is_full =
+            self.rows == GROUP_ROWS || self.columns.iter().any(|(_, buffer)| buffer.texts.len() > GROUP_TEXTS);
+        if is_full { self.write_group().map_err(failure) } else { Ok(()) }
     }
 
     fn finish(&mut self, trust: &Trust) -> Result<()> {

@@ -4,6 +4,7 @@ use super::{Aside, Sample, TaskChange, UNKNOWN_PID};
 use crate::kernel::bytes::{Cursor, Endian};
 use crate::kernel::perf_record::{self, Record, record};
 use crate::kernel::tracepoints::Payload;
+use crate::limits;
 use crate::model::{Shape, name_from_bytes};
 
 #[inline(always)]
@@ -25,13 +26,17 @@ pub fn sample_of(raw: &perf_record::Sample, payload: &Payload, shape: Shape, cpu
 /// The change to the task table that a record announces, if any.
 pub fn aside_of(record: &Record, endian: Endian) -> Option<Aside> {
     let mut body = Cursor::new(record.body, endian);
+    // No kernel's is longer, even with each byte spelled out.
+    let name = |body: Cursor, most: usize| name_from_bytes(&body.rest[..body.rest.len().min(most / 4)]);
     let change = match record.kind {
-        record::COMM => TaskChange::Named { pid: body.u32()?, tid: body.u32()?, comm: name_from_bytes(body.rest) },
+        record::COMM => TaskChange::Named { pid: body.u32()?, tid: body.u32()?, comm: name(body, limits::NAME_BYTES) },
         record::FORK => {
             TaskChange::Forked { pid: body.u32()?, parent_pid: body.u32()?, tid: body.u32()?, parent_tid: body.u32()? }
         }
         record::EXIT => TaskChange::Exited { tid: endian.u32(record.body, 8)? },
-        record::CGROUP => TaskChange::Cgroup { id: body.u64()? as u32, path: name_from_bytes(body.rest), is_new: true },
+        record::CGROUP => {
+            TaskChange::Cgroup { id: body.u64()? as u32, path: name(body, limits::PATH_BYTES), is_new: true }
+        }
         _ => return None,
     };
     Some(Aside::Task(change))

@@ -129,6 +129,12 @@ impl SiteBuilder {
         if stack.len() > limits::STACK_DEPTH {
             return Err(limits::exceeded("the depth of a stack", stack.len(), limits::STACK_DEPTH));
         }
+        let names = |frame: &Frame| [frame.symbol.clone(), frame.module.clone()].into_iter().flatten();
+        stack.iter().chain(&call_site).flat_map(names).try_for_each(|name| limits::check_name(&name))?;
+        let name_bytes: usize = stack.iter().flat_map(|frame| &frame.symbol).map(|name| name.len()).sum();
+        if name_bytes > limits::STACK_NAME_BYTES {
+            return Err(limits::exceeded("the length of a stack's names", name_bytes, limits::STACK_NAME_BYTES));
+        }
         let request = &payload.request;
         let has_flags = !request.kind.is_free() && request.kind != Kind::Fallback;
         let (gfp, gfp_bits) = if has_flags { gfp } else { ("", None) };
@@ -137,6 +143,7 @@ impl SiteBuilder {
             true => format!("kmalloc-{}", request.slab_bytes),
             false => String::from_utf8_lossy(payload.cache).into_owned(),
         };
+        limits::check_name(gfp).and(limits::check_name(&cache))?;
         let frames: Vec<_> = stack.into_iter().map(|frame| self.interner.frame(frame)).collect();
         let site = Site {
             shape: Shape { migrate: self.migrate_type(request.migrate), ..bare_shape(request)? },

@@ -128,6 +128,10 @@ fn contents(analysis: &Analysis) -> Vec<(Column, Value)> {
     let count = |key, title, count: u64| (Column::new(key, title, Unit::Count), count.into());
     let requests = |layer, line: usize| recording.has(layer).then(|| analysis.totals(layer).summary()[line].1.count);
     let optional = |key, title, count: Option<u64>| (Column::new(key, title, Unit::Count), count.into());
+    let counted: u64 =
+        Layer::ALL.into_iter().flat_map(|layer| [requests(layer, 0), requests(layer, 1)]).flatten().sum();
+    let others =
+        recording.events.checked_sub(counted).filter(|&others| others > 0 && recording.machine.sample_shift == 0);
     vec![
         (Column::new("holds", "Holds", Unit::Name), Value::List(held.into())),
         count("events", "Events", recording.events),
@@ -135,6 +139,7 @@ fn contents(analysis: &Analysis) -> Vec<(Column, Value)> {
         optional("page_frees", "  page frees", requests(Layer::Page, 1)),
         optional("slab_allocs", "  slab allocations", requests(Layer::Slab, 0)),
         optional("slab_frees", "  slab frees", requests(Layer::Slab, 1)),
+        optional("other_events", "  fallbacks, paused frees", others),
         optional("sample", "One frame in", Some(1 << recording.machine.sample_shift).filter(|&frames| frames > 1)),
         optional("pauses", "Pauses", Some(recording.pauses).filter(|&pauses| pauses > 0)),
         count("stacks", "Distinct stacks", recording.catalog.stacks.len().saturating_sub(1) as u64),

@@ -1,6 +1,6 @@
 //! `kmem report`: everything at once, in a size that does not grow with the recording.
 
-use super::profile::{self, History, MOMENTS};
+use super::profile::{self, FAILURE_KEYS, History, MOMENTS};
 use super::{info, leaks, memory_map, summary};
 use crate::analysis::{Allocation, Analysis, Moment, Observer, Query, Rows, Scene};
 use crate::error::Result;
@@ -14,7 +14,6 @@ const SLICES: usize = 512;
 const TABLE_ROWS: usize = 200;
 const SUSPECTS: usize = 20;
 const FLAME_NODES: usize = 12_000;
-const FAILURE_KEYS: [Key; 3] = [Key::Caller, Key::Order, Key::Gfp];
 
 /// Tallies the requests that failed, in place of those that succeeded.
 struct Failures(Rows);

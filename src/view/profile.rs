@@ -26,6 +26,8 @@ pub const MOMENTS: [(Moment, Column, Column); 3] = [
     ),
 ];
 
+pub const FAILURE_KEYS: [Key; 3] = [Key::Caller, Key::Order, Key::Gfp];
+
 /// Every row, with its count and bytes at all three moments.
 pub fn table(rows: &Rows, layer: Layer) -> Table {
     let keys = rows.keys[layer as usize].iter().map(|key| key.column(layer));
@@ -147,7 +149,6 @@ impl Observer for Failures {
 /// A report with a history's sections, by kind unless there are `keys`, and `failures`.
 pub fn timeline(input: &mut dyn Replay, query: &Query, keys: &[Key]) -> Result<Report> {
     const SLICES: usize = 8192;
-    const FAILURE_KEYS: [Key; 3] = [Key::Caller, Key::Order, Key::Gfp];
     let keys = if keys.is_empty() { &[Key::Kind] } else { keys };
     // Many series get coarser slices, so that memory stays bounded.
     let mut watchers =

@@ -31,6 +31,7 @@ fn scattered_frames_are_counted_until_memory_runs_out() {
 fn bombs_and_endless_lines_are_refused() {
     capped("head -c 2G /dev/zero | tr '\\0' a | zstd -1", "stat").fails(1, "length of line 1");
     capped("{ printf PERFILE2; head -c 2G /dev/zero; } | zstd -1", "stat").fails(1, "ratio of its compression");
+    capped("head -c 20M /dev/zero | tr '\\0' '\\n' | zstd -1", "stat").fails(1, "ratio of its compression");
     capped("echo x | gzip | gzip | gzip | gzip | gzip", "stat").fails(1, "compression layers");
 }
 
@@ -40,4 +41,14 @@ fn a_looping_section_is_refused() {
     let (first_options, end) = (file[24..32].to_vec(), file.len());
     file[end - 8..].copy_from_slice(&first_options);
     crate::support::on_text("stat", file).fails(1, "loop");
+}
+
+#[test]
+fn deep_stacks_and_long_names_are_refused() {
+    let event = allocations(1, "$1", 0);
+    let stack = |frames: &str| format!("{event}; echo 'a-1 [000] 1.0: <stack trace>'; {frames}");
+    capped(&stack("seq -f ' => f%g' 2000"), "stat").fails(1, "depth of a stack is 2000");
+    capped(&stack("printf ' => f%02000d\\n' 1"), "stat").fails(1, "length of a name is 2001");
+    capped(&stack("seq -f ' => f%0999g' 100"), "stat").fails(1, "length of a stack's names");
+    capped(&event, "leaks --suppressions /dev/zero").fails(1, "far too long");
 }

@@ -143,7 +143,7 @@ impl Ledger {
                 self.pair_any(event, group, catalog, observer);
                 if self.frames.steps > self.allowed_steps {
                     let limit = format!("{} pages", limits::BLOCK_STEPS.1 * 64);
-                    return Err(limits::exceeded("the average size of the recording's blocks", "larger", limit));
+                    return Err(limits::passed("the average size of the recording's blocks", limit));
                 }
             }
         }

@@ -146,6 +146,9 @@ fn kmem_kinds(header: &mut Header, tracing: &TracingData, notes: &mut Vec<Note>)
     let mut others: Vec<String> =
         if header.event_names.is_empty() { described.collect() } else { header.event_names.clone() };
     others.retain(|name| !name.starts_with("dummy"));
+    if others.iter().any(|name| name.strip_prefix("kmem:").and_then(kind_of).is_some()) {
+        return Err(super::tracing_data::damaged("its kmem events match none of its formats"));
+    }
     Err(no_kmem_events(&others.into_iter().collect()))
 }
 

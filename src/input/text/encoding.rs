@@ -63,11 +63,8 @@ impl Lines {
             let found = memchr::memchr2(b'\n', b'\r', &bytes[searched..]).map(|at| searched + at);
             let end = found.unwrap_or(bytes.len());
             if end > limits::LINE_BYTES {
-                return Err(limits::exceeded(
-                    &format!("the length of line {}", self.number + 1),
-                    "more",
-                    limits::LINE_BYTES,
-                ));
+                let limit = crate::units::size(limits::LINE_BYTES as u64);
+                return Err(limits::passed(&format!("the length of line {}", self.number + 1), limit));
             }
             // The byte after a carriage return has to be at hand, unless the input ends there.
             let at_end = bytes.len() < searched + 2;

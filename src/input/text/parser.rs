@@ -234,6 +234,7 @@ impl Parser {
         let parsed = fields::parse(&event.name, event.kind, event.context, &event.fields, self.by_pointer);
         let Some(mut payload) = parsed.map_err(Error::new)? else { return Ok(()) };
         let cpu = checked_cpu(event.cpu)?;
+        limits::check_name(&event.comm)?;
         let gfp = field(&event.fields, "gfp_flags").unwrap_or_default();
         let call_site = event.fields.split_once("call_site=").map(|(_, rest)| Location::of_kernel(rest));
         // The cache of shapes tells requests apart by these numbers.

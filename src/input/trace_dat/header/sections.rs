@@ -17,6 +17,9 @@ impl Header {
             "none" => Compression::None,
             "zstd" => Compression::Zstd,
             "zlib" => Compression::Zlib,
+            other if !other.chars().all(|letter| letter.is_ascii_alphanumeric()) => {
+                return Err(damaged("its compression has no name"));
+            }
             other => {
                 return Err(Error::new(format!("it is compressed with {other}"))
                     .hint("Try trace-cmd convert --compression zstd."));
