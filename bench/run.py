@@ -18,10 +18,14 @@ import generate
 
 PROJECT = Path(__file__).resolve().parent.parent
 KMEM = os.environ.get("KMEM", str(PROJECT / "target/release/kmem"))
-ROUNDS = int(os.environ.get("ROUNDS", "5"))
-LOADS = {
-    "page faults": "./workload fault 1000000 20000",
-    "mixed": "for i in $(seq 1000); do ls -l /usr/bin | sort | gzip -1 >/dev/null; cat /proc/self/maps >/dev/shm/kmem-bench; done; rm /dev/shm/kmem-bench",
+ROUNDS = int(os.environ.get("ROUNDS", "9"))
+# Each takes how long to go on: 1 makes about half a million events.
+LOADS: dict[str, Callable[[int], str]] = {
+    "page faults": lambda length: f"./workload fault {250_000 * length} 20000",
+    "mixed": lambda length: (
+        f"for i in $(seq {500 * length}); do ls /etc | sort | tee /dev/shm/kmem-bench | cat - /proc/self/maps"
+        " >/dev/null; done; rm /dev/shm/kmem-bench"
+    ),
 }
 # perf kmem aborts when a block is freed in pieces.
 SINGLE_PAGES = "-e kmem:mm_page_alloc --filter order==0 -e kmem:mm_page_free --filter order==0"
@@ -55,7 +59,7 @@ def interleaved(commands: list[str], measure: Callable[[str], float] = lambda co
 def analysis() -> None:
     for name, load in LOADS.items():
         output(
-            f"perf record -a -R -c 1 -g -m 64M {SINGLE_PAGES} -o perf.data -- sh -c '{load}' && {KMEM} convert -i perf.data -o kmem.data"
+            f"perf record -a -R -c 1 -g -m 64M {SINGLE_PAGES} -o perf.data -- sh -c '{load(4)}' && {KMEM} convert -i perf.data -o kmem.data"
         )
         events = json.loads(output(f"{KMEM} info --format json"))["info"]["events"]
         own = f"{KMEM} stat --page --caller -i"
@@ -72,8 +76,8 @@ def recording() -> None:
     recorders = {"stacks": "", "--no-stacks": "--no-stacks", "--sample 64": "--sample 64"}
     for name, load in LOADS.items():
         # The load times itself, so that a recorder's start and end are left out.
-        Path("load.sh").write_text(f"start=$(date +%s%N); {load}; echo $(($(date +%s%N) - start))")
-        prefixes = ["", "perf kmem --page record -o perf.data --"] + [
+        Path("load.sh").write_text(f"start=$(date +%s%N); {load(1)}; echo $(($(date +%s%N) - start))")
+        prefixes = ["", "perf kmem --page record -B -N -o perf.data --"] + [
             f"{KMEM} record {flags} -o {index}.kmem --" for index, flags in enumerate(recorders.values())
         ]
         bare, peer, *own = interleaved(

@@ -84,8 +84,7 @@ impl LiveSource {
         if let Some((results, reached)) = self.drainers.iter_mut().min_by_key(|(_, reached)| *reached) {
             let drained = results.recv().map_err(|_| Error::new("a thread that drains the rings has died"))?;
             *reached = drained.watermark;
-            drained.samples.into_iter().for_each(|sample| self.sequencer.push(sample));
-            drained.asides.into_iter().for_each(|(time, aside)| self.sequencer.push_aside(time, aside));
+            self.sequencer.extend(&drained.samples, drained.asides);
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use super::wire::{Input, Output, Packer, Unpacker};
 use crate::limits::{self, EVENTS_PER_BYTE};
 use crate::model::{Batch, Event, Role, Shape, Task};
 use hashbrown::HashMap;
+use std::ops::Range;
 
 const TABLES: usize = 0;
 const LANE_LOW: usize = 1;
@@ -25,6 +26,7 @@ const COLUMNS: usize = 11;
 
 /// In `TIME_HIGH`: the upper bits of this step are in `TIME_REST`.
 const LONG_STEP: u8 = u8::MAX;
+const BATCH_EVENTS: usize = 8_192;
 
 /// Numbers distinct values as they first appear, and counts each.
 #[derive(Default)]
@@ -154,24 +156,36 @@ struct Lane {
     next: u32,
 }
 
+/// Holds one chunk, and gives it out in batches that stay in the processor's cache.
 #[derive(Default)]
 pub struct Decoder {
     columns: [Vec<u8>; COLUMNS],
+    shapes: Vec<Shape>,
+    tasks: Vec<Task>,
+    lanes: Vec<Lane>,
     time_steps: Vec<u16>,
     lane_numbers: Vec<u16>,
-    /// This and the rest are in lane order.
+    /// This and the next two are in lane order.
     shape_numbers: Vec<u16>,
     task_numbers: Vec<u16>,
     addresses: Vec<u64>,
+    /// The places of the events that have not been given out.
+    pending: Range<usize>,
+    time: u64,
+    /// How much of `TIME_REST` has been read.
+    long_steps_read: usize,
 }
 
 impl Decoder {
-    pub fn decode(
+    pub fn has_more(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub fn load(
         &mut self,
         mut payload: Input,
         unpacker: &mut Unpacker,
         definitions: &mut definitions::Decoder,
-        batch: &mut Batch,
     ) -> Option<()> {
         let most_events = Batch::CAPACITY.min(payload.0.len() * EVENTS_PER_BYTE);
         for column in &mut self.columns {
@@ -190,21 +204,28 @@ impl Decoder {
         join(SHAPE_LOW, SHAPE_HIGH, &mut self.shape_numbers)?;
 
         let mut tables = Input(&columns[TABLES]);
-        let mut time = tables.number()?;
-        let shapes = read_shapes(&mut tables, definitions)?;
-        read_tasks(&mut tables, &mut batch.tasks)?;
-        let mut lanes = read_lanes(&mut tables)?;
-
-        read_task_runs(Input(&columns[TASK_RUNS]), batch.tasks.len(), count, &mut self.task_numbers)?;
+        self.time = tables.number()?;
+        self.shapes = read_shapes(&mut tables, definitions)?;
+        self.tasks = read_tasks(&mut tables)?;
+        self.lanes = read_lanes(&mut tables)?;
+        read_task_runs(Input(&columns[TASK_RUNS]), self.tasks.len(), count, &mut self.task_numbers)?;
         let (repeats, fresh) = (Input(&columns[REPEATS]), Input(&columns[ADDRESSES]));
-        addresses::decode(repeats, fresh, &shapes, &self.shape_numbers, &mut self.addresses)?;
+        addresses::decode(repeats, fresh, &self.shapes, &self.shape_numbers, &mut self.addresses)?;
+        (self.pending, self.long_steps_read) = (0..count, 0);
+        Some(())
+    }
 
+    /// Fills an empty batch. On failure the rest of the chunk is dropped.
+    pub fn next(&mut self, batch: &mut Batch) -> Option<()> {
+        let Range { start, end: count } = std::mem::take(&mut self.pending);
+        let end = count.min(start + BATCH_EVENTS);
         let (shape_numbers, task_numbers) = (self.shape_numbers.get(..count)?, self.task_numbers.get(..count)?);
-        let (addresses, mut long_steps) = (self.addresses.get(..count)?, Input(&columns[TIME_REST]));
-        // A vector of its own stays in registers.
-        let mut events = std::mem::take(&mut batch.events);
-        events.reserve(count);
-        for (&step, &lane) in self.time_steps.iter().zip(&self.lane_numbers) {
+        let (addresses, shapes, lanes) = (self.addresses.get(..count)?, &self.shapes[..], &mut self.lanes[..]);
+        let (mut time, mut long_steps) = (self.time, Input(&self.columns[TIME_REST][self.long_steps_read..]));
+        batch.events.resize(end - start, Event::default());
+        for ((event, &step), &lane) in
+            batch.events.iter_mut().zip(&self.time_steps[start..end]).zip(&self.lane_numbers[start..end])
+        {
             let is_long = step >> 8 == u16::from(LONG_STEP);
             let step = if is_long { long_steps.number()? << 8 | u64::from(step as u8) } else { step.into() };
             time = time.checked_add(step)?;
@@ -212,11 +233,30 @@ impl Decoder {
             let at = lane.next as usize;
             lane.next += 1;
             let (address, shape) = (*addresses.get(at)?, *shapes.get(usize::from(shape_numbers[at]))?);
-            events.push(Event { time, address, shape, task: task_numbers[at], cpu: lane.cpu });
+            *event = Event { time, address, shape, task: task_numbers[at], cpu: lane.cpu };
         }
-        batch.events = events;
+        (self.time, self.long_steps_read) = (time, self.columns[TIME_REST].len() - long_steps.0.len());
+        self.pending = end..count;
+        // The last batch lists all tasks, so that the idle ones are seen and the latest state comes last.
+        batch.tasks = if end == count {
+            std::mem::take(&mut self.tasks)
+        } else {
+            keep_used_tasks(&self.tasks, &mut batch.events).0
+        };
         Some(())
     }
+}
+
+/// Renumbers the events' tasks. Returns the tasks that have events, and each task's new number.
+pub fn keep_used_tasks(tasks: &[Task], events: &mut [Event]) -> (Vec<Task>, Vec<Option<u16>>) {
+    let (mut used, mut numbers) = (Vec::new(), vec![None; tasks.len()]);
+    for event in events {
+        event.task = *numbers[usize::from(event.task)].get_or_insert_with(|| {
+            used.push(tasks[usize::from(event.task)].clone());
+            (used.len() - 1) as u16
+        });
+    }
+    (used, numbers)
 }
 
 fn table_length(tables: &mut Input) -> Option<usize> {
@@ -233,8 +273,8 @@ fn read_shapes(tables: &mut Input, definitions: &mut definitions::Decoder) -> Op
     (0..table_length(tables)?).map(|_| entry(tables, &mut site, definitions)).collect()
 }
 
-fn read_tasks(tables: &mut Input, tasks: &mut Vec<Task>) -> Option<()> {
-    let mut tid = 0;
+fn read_tasks(tables: &mut Input) -> Option<Vec<Task>> {
+    let (mut tasks, mut tid) = (Vec::new(), 0);
     for _ in 0..table_length(tables)? {
         tid = tables.step(tid)?;
         tasks.push(Task {
@@ -246,7 +286,7 @@ fn read_tasks(tables: &mut Input, tasks: &mut Vec<Task>) -> Option<()> {
             cgroup: tables.text_up_to(limits::PATH_BYTES)?.map(Into::into),
         });
     }
-    Some(())
+    Some(tasks)
 }
 
 fn read_lanes(tables: &mut Input) -> Option<Vec<Lane>> {

@@ -100,7 +100,10 @@ impl<R: Read> Reader<R> {
     }
 
     fn decode_events(&mut self, batch: &mut Batch) -> Option<()> {
-        self.events.decode(Input(&self.payload), &mut self.unpacker, &mut self.definitions, batch)?;
+        if !self.events.has_more() {
+            self.events.load(Input(&self.payload), &mut self.unpacker, &mut self.definitions)?;
+        }
+        self.events.next(batch)?;
         if let (Some(first), Some(last)) = (batch.events.first(), batch.events.last()) {
             (first.time >= self.latest_time).then_some(())?;
             self.latest_time = last.time;
@@ -136,10 +139,14 @@ impl<R: Read + Send> Source for Reader<R> {
 
     fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
         let position = self.window.position();
-        // Events take at most 16 plain bytes each, and their number has a limit of its own. The
-        // rest is packed so tightly that a byte of it is the work of four.
-        limits::check_expansion(position, 4 * self.unpacker.produced.saturating_sub(16 * self.events_read))?;
-        let chunk = self.next_chunk()?;
+        let chunk = if self.events.has_more() {
+            Some(kind::EVENTS)
+        } else {
+            // Events take at most 16 plain bytes each, and their number has a limit of its own. The
+            // rest is packed so tightly that a byte of it is the work of four.
+            limits::check_expansion(position, 4 * self.unpacker.produced.saturating_sub(16 * self.events_read))?;
+            self.next_chunk()?
+        };
         let decoded = match chunk {
             Some(kind::EVENTS) => self.decode_events(batch),
             Some(kind::DEFINITIONS) => self.unpack().and_then(|()| self.definitions.decode(Input(&self.plain))),

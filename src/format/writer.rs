@@ -163,15 +163,8 @@ impl Writer {
 
 /// The tasks that have events, the others, and the events renumbered to match the former.
 fn without_idle_tasks(tasks: &[Task], events: &[Event]) -> (Vec<Task>, Vec<Task>, Vec<Event>) {
-    let (mut used, mut numbers) = (Vec::new(), vec![None; tasks.len()]);
-    let renumbered = |event: &Event| {
-        let task = *numbers[usize::from(event.task)].get_or_insert_with(|| {
-            used.push(tasks[usize::from(event.task)].clone());
-            (used.len() - 1) as u16
-        });
-        Event { task, ..*event }
-    };
-    let events = events.iter().map(renumbered).collect();
+    let mut events = events.to_vec();
+    let (used, numbers) = events::keep_used_tasks(tasks, &mut events);
     let idle = tasks.iter().zip(numbers).filter(|(_, number)| number.is_none()).map(|(task, _)| task.clone());
     (used, idle.collect(), events)
 }

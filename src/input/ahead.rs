@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
-const BATCHES_AHEAD: usize = 3;
+const BATCHES_AHEAD: usize = 6;
 
 pub struct ReadAhead {
     machine: Machine,

@@ -1,17 +1,15 @@
-//! What all foreign formats share: from their events to batches, and an account of what was wrong.
+//! What all foreign formats share: from their events to samples, and an account of what was wrong.
 
 use crate::error::{Error, Result};
 use crate::kernel::bytes::Endian;
 use crate::kernel::resolver::Resolver;
 use crate::kernel::tracepoints::{Payload, Tracepoints};
 use crate::limits;
-use crate::model::{Batch, Kind, Machine, Note, Shape, Source};
-use crate::stream::{Aside, Sample, Sequencer, ShapeCache, SiteBuilder, addresses};
+use crate::model::{Kind, Note, Shape};
+use crate::stream::{Aside, Sample, ShapeCache, SiteBuilder, addresses};
 use crate::units::counted;
 use std::collections::BTreeSet;
 
-/// No format orders its CPUs perfectly, so this many events are always held back.
-pub const HOLD_BACK: usize = 8_192;
 /// So many allocations without one free mean that frees were not recorded.
 const ALLOCATIONS_WITHOUT_FREES: u64 = 1_000;
 const LISTED_EVENT_NAMES: usize = 12;
@@ -24,7 +22,8 @@ pub trait Producer: Send {
 
 #[derive(Default)]
 pub struct Funnel {
-    pub sequencer: Sequencer,
+    pub(super) samples: Vec<Sample>,
+    pub(super) asides: Vec<(u64, Aside)>,
     pub builder: SiteBuilder,
     pub shapes: ShapeCache,
     pub resolver: Resolver,
@@ -77,11 +76,11 @@ impl Funnel {
     #[inline(always)]
     pub fn push(&mut self, sample: Sample) {
         self.seen[sample.shape.kind as usize] += 1;
-        self.sequencer.push(sample);
+        self.samples.push(sample);
     }
 
     pub fn push_aside(&mut self, time: u64, aside: Aside) {
-        self.sequencer.push_aside(time, aside);
+        self.asides.push((time, aside));
     }
 
     /// Counts a kmem event that had to be left out.
@@ -101,7 +100,7 @@ impl Funnel {
         self.unreadable > 0 || self.seen.iter().any(|&count| count > 0)
     }
 
-    fn close(&mut self) -> Result<()> {
+    pub(super) fn close(&mut self) -> Result<()> {
         if self.seen.iter().all(|&count| count == 0) {
             if let Some(reason) = &self.first_unreadable {
                 return Err(Error::new(format!("none of its kmem events can be read: {reason}"))
@@ -142,55 +141,4 @@ pub fn no_kmem_events(others: &BTreeSet<String>) -> Error {
 
 pub fn checked_cpu(cpu: u64) -> Result<u16> {
     if cpu < limits::CPUS { Ok(cpu as u16) } else { Err(limits::exceeded("a CPU's number", cpu, limits::CPUS - 1)) }
-}
-
-pub struct Foreign<P> {
-    machine: Machine,
-    producer: P,
-    funnel: Funnel,
-    ended: bool,
-    /// Sorting is worth it again when this many events wait.
-    next_release: usize,
-}
-
-impl<P: Producer + 'static> Foreign<P> {
-    pub fn boxed(machine: Machine, producer: P, funnel: Funnel) -> Result<Box<dyn Source>> {
-        machine.check()?;
-        Ok(Box::new(Foreign { machine, producer, funnel, ended: false, next_release: 2 * HOLD_BACK }))
-    }
-}
-
-impl<P: Producer> Source for Foreign<P> {
-    fn machine(&self) -> &Machine {
-        &self.machine
-    }
-
-    fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
-        let funnel = &mut self.funnel;
-        while !funnel.sequencer.has_released() && !self.ended {
-            match self.producer.advance(funnel)? {
-                Some(watermark) if funnel.sequencer.waiting() >= self.next_release => {
-                    funnel.sequencer.release(watermark, HOLD_BACK);
-                    self.next_release = 2 * funnel.sequencer.waiting().max(HOLD_BACK);
-                }
-                Some(_) => {}
-                None => {
-                    funnel.close()?;
-                    funnel.sequencer.release(u64::MAX, 0);
-                    self.ended = true;
-                }
-            }
-        }
-        funnel.builder.interner.hand_over(&mut batch.definitions);
-        batch.notes.append(&mut funnel.notes);
-        funnel.sequencer.fill(batch);
-        let more = !self.ended || funnel.sequencer.has_released();
-        if !more && funnel.sequencer.late > 0 {
-            let count = counted(funnel.sequencer.late, "event");
-            batch
-                .notes
-                .push(Note::warning(format!("{count} came far out of time order, and may have been paired wrongly.")));
-        }
-        Ok(more)
-    }
 }

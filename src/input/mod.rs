@@ -2,6 +2,7 @@
 
 mod ahead;
 mod bytes;
+mod foreign;
 mod funnel;
 mod perf;
 mod supplements;

@@ -65,10 +65,10 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
-    #[inline(always)]
-    pub fn push(&mut self, sample: Sample) {
-        self.has_large_objects |= double_fire::is_large(&sample.shape);
-        self.samples.push(sample);
+    pub fn extend(&mut self, samples: &[Sample], asides: Vec<(u64, Aside)>) {
+        self.has_large_objects |= samples.iter().any(|sample| double_fire::is_large(&sample.shape));
+        self.samples.extend_from_slice(samples);
+        self.asides.extend(asides);
     }
 
     pub fn push_aside(&mut self, time: u64, aside: Aside) {
@@ -191,13 +191,13 @@ mod tests {
     fn names_follow_fork_and_exec_across_cpus() {
         let mut sequencer = Sequencer::default();
         let named = |tid, comm: &str| Aside::Task(TaskChange::Named { pid: tid, tid, comm: comm.into() });
-        [50, 30, 70].into_iter().for_each(|time| sequencer.push(sample(time, 2)));
+        sequencer.extend(&[50, 30, 70].map(|time| sample(time, 2)), Vec::new());
         sequencer.push_aside(40, named(2, "cc"));
         sequencer.push_aside(60, Aside::Task(TaskChange::Exited { tid: 2 }));
         sequencer.push_aside(20, Aside::Task(TaskChange::Forked { pid: 2, parent_pid: 1, tid: 2, parent_tid: 1 }));
         sequencer.push_aside(0, named(1, "make"));
         assert_eq!(released(&mut sequencer, 55), [(30, "make".into()), (50, "cc".into())]);
-        sequencer.push(sample(45, 3));
+        sequencer.extend(&[sample(45, 3)], Vec::new());
         assert_eq!(released(&mut sequencer, 99), [(45, "[unknown]".into()), (70, "cc".into())]);
         assert_eq!(sequencer.late, 1);
     }

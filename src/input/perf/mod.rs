@@ -7,7 +7,8 @@ mod symbols;
 
 use super::Input;
 use super::bytes::{Bytes, Slice};
-use super::funnel::{Foreign, Funnel, Producer, no_kmem_events};
+use super::foreign::Foreign;
+use super::funnel::{Funnel, Producer, no_kmem_events};
 use super::tracing_data::TracingData;
 use crate::error::{Context, Error, Result};
 use crate::kernel::bytes::Endian;

@@ -40,8 +40,12 @@ pub fn resolver(header: &Header, input: &Input) -> Result<Resolver> {
         std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".debug")));
     let cached = cache.map(|cache| cache.join("[kernel.kallsyms]").join(&hex));
     let is_running = running_build_id().as_ref() == Some(id);
-    let places =
+    let mut places =
         [is_running.then(|| PathBuf::from("/proc/kallsyms")), cached.as_ref().map(|at| at.join("kallsyms")), cached];
+    // The cache is several times quicker to read, and only its modules can be stale.
+    if map.modules.is_empty() {
+        places.rotate_left(1);
+    }
     let mut moved = None;
     for table in places.into_iter().flatten().filter_map(usable) {
         // A table from the recorded boot also names the modules.

@@ -7,7 +7,8 @@ mod parser;
 
 use super::Input;
 use super::bytes::Bytes;
-use super::funnel::{Foreign, Funnel, Producer};
+use super::foreign::Foreign;
+use super::funnel::{Funnel, Producer};
 use crate::error::Result;
 use crate::model::Source;
 use encoding::{Lines, utf16_order};

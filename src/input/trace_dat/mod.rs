@@ -6,7 +6,8 @@ mod page;
 
 use super::Input;
 use super::bytes::{Bytes, Slice};
-use super::funnel::{Foreign, Funnel, Producer, RawStack};
+use super::foreign::Foreign;
+use super::funnel::{Funnel, Producer, RawStack};
 use super::tracing_data::Fields;
 use crate::error::{Error, Result};
 use crate::kernel::bytes::Endian;
