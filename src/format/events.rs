@@ -27,6 +27,8 @@ const COLUMNS: usize = 11;
 /// In `TIME_HIGH`: the upper bits of this step are in `TIME_REST`.
 const LONG_STEP: u8 = u8::MAX;
 const BATCH_EVENTS: usize = 8_192;
+/// Copying so many is quicker than finding out which are used.
+const FEW_TASKS: usize = 256;
 
 /// Numbers distinct values as they first appear, and counts each.
 #[derive(Default)]
@@ -222,26 +224,33 @@ impl Decoder {
         let (shape_numbers, task_numbers) = (self.shape_numbers.get(..count)?, self.task_numbers.get(..count)?);
         let (addresses, shapes, lanes) = (self.addresses.get(..count)?, &self.shapes[..], &mut self.lanes[..]);
         let (mut time, mut long_steps) = (self.time, Input(&self.columns[TIME_REST][self.long_steps_read..]));
-        batch.events.resize(end - start, Event::default());
-        for ((event, &step), &lane) in
-            batch.events.iter_mut().zip(&self.time_steps[start..end]).zip(&self.lane_numbers[start..end])
-        {
+        let mut event = |step: u16, lane: u16| {
             let is_long = step >> 8 == u16::from(LONG_STEP);
             let step = if is_long { long_steps.number()? << 8 | u64::from(step as u8) } else { step.into() };
             time = time.checked_add(step)?;
             let lane = lanes.get_mut(usize::from(lane))?;
             let at = lane.next as usize;
             lane.next += 1;
-            let (address, shape) = (*addresses.get(at)?, *shapes.get(usize::from(shape_numbers[at]))?);
-            *event = Event { time, address, shape, task: task_numbers[at], cpu: lane.cpu };
-        }
+            let (address, shape) = (*addresses.get(at)?, shapes.get(usize::from(shape_numbers[at]))?);
+            Some(Event { time, address, shape: *shape, task: task_numbers[at], cpu: lane.cpu })
+        };
+        // Without an early exit, the vector is written once and never checked for room.
+        let mut is_sound = true;
+        let pairs = self.time_steps[start..end].iter().zip(&self.lane_numbers[start..end]);
+        batch.events.extend(pairs.map(|(&step, &lane)| {
+            event(step, lane).unwrap_or_else(|| {
+                is_sound = false;
+                Event::default()
+            })
+        }));
+        is_sound.then_some(())?;
         (self.time, self.long_steps_read) = (time, self.columns[TIME_REST].len() - long_steps.0.len());
         self.pending = end..count;
         // The last batch lists all tasks, so that the idle ones are seen and the latest state comes last.
-        batch.tasks = if end == count {
-            std::mem::take(&mut self.tasks)
-        } else {
-            keep_used_tasks(&self.tasks, &mut batch.events).0
+        batch.tasks = match self.tasks.len() {
+            _ if end == count => std::mem::take(&mut self.tasks),
+            ..=FEW_TASKS => self.tasks.clone(),
+            _ => keep_used_tasks(&self.tasks, &mut batch.events).0,
         };
         Some(())
     }

@@ -84,9 +84,9 @@ impl Slot {
 
     #[inline(always)]
     pub fn take(&mut self) -> Option<Owner> {
-        let before = *self;
+        let owner = (self.holder != EMPTY).then(|| self.owner());
         self.holder = EMPTY;
-        (before.holder != EMPTY).then(|| before.owner())
+        owner
     }
 
     /// `owner` has order 0.
