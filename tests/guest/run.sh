@@ -36,7 +36,9 @@ cp "$script" "$root/script"
 (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/root.cpio"
 truncate -s 1G "$work/disk"
 
-timeout "${KMEM_GUEST_SECONDS:-900}" qemu-system-x86_64 -cpu Nehalem -accel tcg,thread=multi -smp 2 \
+# With a thread for each CPU, QEMU 7.2 can keep running code that the kernel has patched since. Switching a busy
+# tracepoint then hangs the guest, with or without kmem.
+timeout "${KMEM_GUEST_SECONDS:-900}" qemu-system-x86_64 -cpu Nehalem -accel tcg,thread=single -smp 2 \
     -m "${KMEM_GUEST_MIB:-2048}" -nic none -nodefaults -display none -no-reboot -serial "file:$out/console.log" \
     -kernel "$kernel/vmlinuz" -initrd "$work/root.cpio" -append 'console=ttyS0 quiet panic=-1' \
     -drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device virtio-blk-pci,drive=disk </dev/null || true
