@@ -1,8 +1,8 @@
 //! Decodes on a thread of its own, a few batches ahead of the analysis.
 
-use crate::error::{Context, Error, Result};
+use super::worker::Worker;
+use crate::error::Result;
 use crate::model::{Batch, Machine, Note, Source};
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -10,9 +10,7 @@ const BATCHES_AHEAD: usize = 6;
 
 pub struct ReadAhead {
     machine: Machine,
-    filled: Receiver<Result<(Batch, bool)>>,
-    /// Batches go back to be filled again, so that reading allocates nothing.
-    spent: Sender<Batch>,
+    batches: Worker<Batch, Batch>,
     show_progress: ShowProgress,
     events: u64,
     next_progress: Instant,
@@ -30,26 +28,16 @@ impl ReadAhead {
         show_progress: ShowProgress,
     ) -> Result<ReadAhead> {
         let machine = source.machine().clone();
-        let (to_analysis, filled) = mpsc::sync_channel(BATCHES_AHEAD);
-        let (spent, from_analysis) = mpsc::channel::<Batch>();
-        let read = move || {
-            loop {
-                let mut batch = from_analysis.try_recv().unwrap_or_default();
-                let more = source.fill(&mut batch).map_err(|error| error.within(&name));
-                let go_on = matches!(more, Ok(true));
-                if !go_on {
-                    batch.notes.extend(last_words());
-                }
-                if to_analysis.send(more.map(|more| (batch, more))).is_err() || !go_on {
-                    return;
-                }
+        let batches = Worker::start(BATCHES_AHEAD, move |mut batch: Batch| {
+            let more = source.fill(&mut batch).map_err(|error| error.within(&name))?;
+            if !more {
+                batch.notes.extend(last_words());
             }
-        };
-        std::thread::Builder::new().spawn(read).context("cannot start a thread")?;
+            Ok((batch, more))
+        })?;
         Ok(ReadAhead {
             machine,
-            filled,
-            spent,
+            batches,
             show_progress,
             events: 0,
             next_progress: Instant::now() + 3 * PROGRESS_INTERVAL,
@@ -63,15 +51,13 @@ impl Source for ReadAhead {
     }
 
     fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
-        let (filled, more) =
-            self.filled.recv().map_err(|_| Error::new("the thread that reads the input has died"))??;
+        let (filled, more) = self.batches.take()?;
         self.events += filled.events.len() as u64;
         if !more || Instant::now() >= self.next_progress {
             (self.show_progress)(more.then_some(self.events));
             self.next_progress = Instant::now() + PROGRESS_INTERVAL;
         }
-        // After the last batch there is nobody to take it.
-        let _ = self.spent.send(std::mem::replace(batch, filled));
+        self.batches.give_back(std::mem::replace(batch, filled));
         Ok(more)
     }
 }

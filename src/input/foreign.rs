@@ -1,12 +1,12 @@
 //! A foreign format as a source: one thread parses it, while another puts its events in order.
 
 use super::funnel::{Funnel, Producer};
-use crate::error::{Context, Error, Result};
+use super::worker::Worker;
+use crate::error::Result;
 use crate::model::{Batch, Catalog, Machine, Note, Source};
 use crate::stream::{Aside, Sample, Sequencer};
 use crate::units::counted;
 use std::mem::{replace, take};
-use std::sync::mpsc::{self, Receiver, Sender};
 
 /// No format orders its CPUs perfectly, so this many events are always held back.
 const HOLD_BACK: usize = 8_192;
@@ -20,29 +20,31 @@ struct Load {
     asides: Vec<(u64, Aside)>,
     definitions: Catalog,
     notes: Vec<Note>,
-    /// No event before this time is to come. `None` at the end.
-    watermark: Option<u64>,
+    /// No event before this time is to come.
+    watermark: u64,
 }
 
-fn produce(producer: &mut impl Producer, funnel: &mut Funnel, spare: Vec<Sample>) -> Result<Load> {
-    let watermark = loop {
+/// Also returns whether more loads follow.
+fn produce(producer: &mut impl Producer, funnel: &mut Funnel, spare: Vec<Sample>) -> Result<(Load, bool)> {
+    let (watermark, more) = loop {
         match producer.advance(funnel)? {
             Some(_) if funnel.samples.len() + funnel.asides.len() < LOAD_EVENTS => {}
-            Some(watermark) => break Some(watermark),
-            None => break funnel.close().map(|()| None)?,
+            Some(watermark) => break (watermark, true),
+            None => {
+                funnel.close()?;
+                break (u64::MAX, false);
+            }
         }
     };
     let mut definitions = Catalog::default();
     funnel.builder.interner.hand_over(&mut definitions);
     let (samples, asides) = (replace(&mut funnel.samples, spare), take(&mut funnel.asides));
-    Ok(Load { samples, asides, definitions, notes: take(&mut funnel.notes), watermark })
+    Ok((Load { samples, asides, definitions, notes: take(&mut funnel.notes), watermark }, more))
 }
 
 pub struct Foreign {
     machine: Machine,
-    loads: Receiver<Result<Load>>,
-    /// Emptied vectors go back to be filled again.
-    spent: Sender<Vec<Sample>>,
+    loads: Worker<Load, Vec<Sample>>,
     sequencer: Sequencer,
     ended: bool,
     /// Sorting is worth it again when this many events wait.
@@ -56,39 +58,24 @@ impl Foreign {
         mut funnel: Funnel,
     ) -> Result<Box<dyn Source>> {
         machine.check()?;
-        let ((filled, loads), (spent, spares)) = (mpsc::sync_channel(LOADS_AHEAD), mpsc::channel());
-        let parse = move || {
-            loop {
-                let load = produce(&mut producer, &mut funnel, spares.try_recv().unwrap_or_default());
-                let goes_on = load.as_ref().is_ok_and(|load| load.watermark.is_some());
-                if filled.send(load).is_err() || !goes_on {
-                    return;
-                }
-            }
-        };
-        std::thread::Builder::new().spawn(parse).context("cannot start a thread")?;
+        let loads = Worker::start(LOADS_AHEAD, move |spare| produce(&mut producer, &mut funnel, spare))?;
         let sequencer = Sequencer::default();
-        Ok(Box::new(Foreign { machine, loads, spent, sequencer, ended: false, next_release: 2 * HOLD_BACK }))
+        Ok(Box::new(Foreign { machine, loads, sequencer, ended: false, next_release: 2 * HOLD_BACK }))
     }
 
     fn take_load(&mut self, batch: &mut Batch) -> Result<()> {
-        let mut load = self.loads.recv().map_err(|_| Error::new("the thread that parses the input has died"))??;
+        let (mut load, more) = self.loads.take()?;
         batch.definitions.append(&mut load.definitions);
         batch.notes.append(&mut load.notes);
         self.sequencer.extend(&load.samples, load.asides);
         load.samples.clear();
-        // After the last load there is nobody to take it.
-        let _ = self.spent.send(load.samples);
-        match load.watermark {
-            Some(watermark) if self.sequencer.waiting() >= self.next_release => {
-                self.sequencer.release(watermark, HOLD_BACK);
-                self.next_release = 2 * self.sequencer.waiting().max(HOLD_BACK);
-            }
-            Some(_) => {}
-            None => {
-                self.sequencer.release(u64::MAX, 0);
-                self.ended = true;
-            }
+        self.loads.give_back(load.samples);
+        if !more {
+            self.sequencer.release(load.watermark, 0);
+            self.ended = true;
+        } else if self.sequencer.waiting() >= self.next_release {
+            self.sequencer.release(load.watermark, HOLD_BACK);
+            self.next_release = 2 * self.sequencer.waiting().max(HOLD_BACK);
         }
         Ok(())
     }

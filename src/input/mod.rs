@@ -9,6 +9,7 @@ mod supplements;
 mod text;
 mod trace_dat;
 mod tracing_data;
+mod worker;
 
 pub use supplements::Supplements;
 
