@@ -16,13 +16,13 @@ const LANE_LOW: usize = 1;
 const LANE_HIGH: usize = 2;
 const TIME_LOW: usize = 3;
 const TIME_HIGH: usize = 4;
-const TIME_REST: usize = 5;
+pub(super) const TIME_REST: usize = 5;
 const SHAPE_LOW: usize = 6;
 const SHAPE_HIGH: usize = 7;
 const TASK_RUNS: usize = 8;
 const REPEATS: usize = 9;
 const ADDRESSES: usize = 10;
-const COLUMNS: usize = 11;
+pub(super) const COLUMNS: usize = 11;
 
 /// In `TIME_HIGH`: the upper bits of this step are in `TIME_REST`.
 const LONG_STEP: u8 = u8::MAX;

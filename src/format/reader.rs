@@ -20,6 +20,8 @@ pub struct Reader<R> {
     unpacker: Unpacker,
     definitions: definitions::Decoder,
     events: events::Decoder,
+    /// Where the chunk at hand was looked for. Its events may fill several batches.
+    chunk_position: u64,
     next_sequence: u32,
     latest_time: u64,
     events_read: u64,
@@ -40,6 +42,7 @@ impl<R: Read> Reader<R> {
             unpacker: Unpacker::default(),
             definitions: definitions::Decoder::default(),
             events: events::Decoder::default(),
+            chunk_position: 0,
             next_sequence: 0,
             latest_time: 0,
             events_read: 0,
@@ -138,13 +141,14 @@ impl<R: Read + Send> Source for Reader<R> {
     }
 
     fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
-        let position = self.window.position();
         let chunk = if self.events.has_more() {
             Some(kind::EVENTS)
         } else {
+            self.chunk_position = self.window.position();
             // Events take at most 16 plain bytes each, and their number has a limit of its own. The
             // rest is packed so tightly that a byte of it is the work of four.
-            limits::check_expansion(position, 4 * self.unpacker.produced.saturating_sub(16 * self.events_read))?;
+            let work = 4 * self.unpacker.produced.saturating_sub(16 * self.events_read);
+            limits::check_expansion(self.chunk_position, work)?;
             self.next_chunk()?
         };
         let decoded = match chunk {
@@ -160,7 +164,7 @@ impl<R: Read + Send> Source for Reader<R> {
         };
         if decoded.is_none() {
             batch.clear();
-            self.first_damage.get_or_insert(position);
+            self.first_damage.get_or_insert(self.chunk_position);
             self.chunks_lost |= chunk != Some(kind::DEFINITIONS);
         }
         self.definitions.interner.hand_over(&mut batch.definitions);

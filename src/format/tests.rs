@@ -1,4 +1,5 @@
-use super::{Reader, Writer, chunk, is_kmem_file};
+use super::wire::{Input, Output, Packer, Unpacker};
+use super::{Reader, Writer, chunk, events, is_kmem_file};
 use crate::error::Result;
 use crate::model::{Batch, Event, Frame, Interner, Kind, Machine, Note, Recording, Shape, Site, Source, Task};
 
@@ -133,4 +134,26 @@ fn endless_warnings_are_cut_short_and_say_so() {
     writer.finish();
     let warnings = read(&writer.take_bytes()).unwrap().0.warnings;
     assert!(warnings.len() == crate::limits::WARNINGS + 1 && warnings.last().unwrap().contains("left out"));
+}
+
+#[test]
+fn a_flaw_late_in_a_chunk_is_placed_at_the_chunks_start() {
+    let (bytes, written) = write(1, 10_000, 3);
+    let starts = chunk_starts(&bytes);
+    let sequence = starts.iter().position(|&at| bytes[at + 4] == chunk::kind::EVENTS).unwrap();
+    let (start, end) = (starts[sequence], starts[sequence + 1]);
+    let (mut sound, mut flawed) = (Input(&bytes[start + chunk::HEADER_BYTES..end]), Output::default());
+    for index in 0..events::COLUMNS {
+        let mut column = Vec::new();
+        Unpacker::default().block(&mut sound, &mut column).unwrap();
+        column.truncate(column.len() - usize::from(index == events::TIME_REST));
+        Packer::default().block(&column, &mut flawed);
+    }
+    let mut forged = bytes[..start].to_vec();
+    chunk::write(chunk::kind::EVENTS, sequence as u32, &flawed.0, &mut forged);
+    forged.extend(&bytes[end..]);
+    let (recording, events) = read(&forged).unwrap();
+    assert!(!events.is_empty() && written.starts_with(&events) && recording.lost_uncounted);
+    let place = format!("first at byte {}.", crate::units::commas(start as u64));
+    assert!(recording.warnings.iter().any(|warning| warning.contains(&place)), "{:?}", recording.warnings);
 }
