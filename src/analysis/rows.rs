@@ -67,6 +67,7 @@ impl Rows {
             .for_each(|&row| self.tallies[row as usize] = Tally::default());
     }
 
+    #[cfg(feature = "tui")]
     pub fn reset_own_peaks(&mut self) {
         self.tallies.iter_mut().for_each(|tally| tally.own_peak_bytes = tally.live.bytes);
     }

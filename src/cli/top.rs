@@ -177,9 +177,9 @@ impl Top {
         use crate::tui::{Action, Contents, Keyboard, Screen, State};
         const TROUBLE: &str = "cannot use the terminal";
         let take = || Screen::take(Target::new(None).screen().colour).context(TROUBLE);
-        let (mut snapshot, is_live) = (self.monitor.snapshot(), self.live.is_some());
+        let (mut shown, is_live) = (self.monitor.screenful(), self.live.is_some());
         let measures = crate::view::top::MEASURES.len();
-        let mut state = State::new(self.monitor.first_grouping, snapshot.groupings.len(), measures, is_live);
+        let mut state = State::new(self.monitor.first_grouping, shown.snapshot.groupings.len(), measures, is_live);
         let (mut screen, mut action) = (take()?, Some(Action::Refresh));
         let keyboard = Keyboard::start().context(TROUBLE)?;
         let mut contents = Contents { source, ..Contents::default() };
@@ -203,15 +203,15 @@ impl Top {
                 _ => {}
             }
             if matches!(action, Some(Action::Update | Action::ResetBaseline)) && !state.paused {
-                snapshot = self.monitor.snapshot();
+                shown = self.monitor.screenful();
             }
             if matches!(action, Some(Action::Refresh | Action::Update | Action::ResetBaseline)) {
                 contents = Contents {
-                    report: snapshot.report(state.grouping, state.sort, usize::MAX),
-                    stacks: state.opened_row().map(|row| snapshot.stacks(state.grouping, row)).unwrap_or_default(),
-                    chart: snapshot.chart.clone(),
-                    elapsed: snapshot.elapsed,
-                    since_reset: snapshot.since_reset,
+                    report: shown.snapshot.report(state.grouping, state.sort, usize::MAX),
+                    stacks: state.opened_row().map(|row| shown.stacks(state.grouping, row)).unwrap_or_default(),
+                    chart: shown.chart.clone(),
+                    elapsed: shown.snapshot.elapsed,
+                    since_reset: shown.since_reset,
                     ..contents
                 };
             }

@@ -84,6 +84,7 @@ impl History {
     }
 
     /// The most that `row` held in each slice of time.
+    #[cfg(feature = "tui")]
     pub fn ceilings(&mut self, analysis: &Analysis, row: usize) -> Vec<u64> {
         self.catch_up(analysis);
         self.timeline.levels(row).map(|level| level.ceiling).collect()

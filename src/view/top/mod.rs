@@ -1,12 +1,12 @@
 //! `kmem top`: the same analysis as every other view, asked again and again while it runs.
 
-#![cfg_attr(not(feature = "tui"), allow(dead_code, reason = "parts serve only the screen"))]
-
+#[cfg(feature = "tui")]
+mod screenful;
 mod snapshot;
 
 pub use snapshot::{MEASURES, Snapshot};
 
-use super::profile::{self, History};
+use super::profile::History;
 use super::{summary, trust};
 use crate::analysis::{Analysis, Moment, Query, Row, Rows, Tally};
 use crate::error::Result;
@@ -39,6 +39,7 @@ pub struct Monitor {
     /// The grouping that the user asked to start with.
     pub first_grouping: usize,
     measured_at: Option<u64>,
+    #[cfg(feature = "tui")]
     reset_at: Option<u64>,
     forget_at: usize,
 }
@@ -67,6 +68,7 @@ impl Monitor {
             groupings,
             first_grouping,
             measured_at: None,
+            #[cfg(feature = "tui")]
             reset_at: None,
             forget_at: SPARE_GROUPS,
         })
@@ -132,35 +134,24 @@ impl Monitor {
         self.measured_at = Some(now);
     }
 
-    /// Changes and peaks count from now.
-    pub fn reset_baseline(&mut self) {
-        for index in 0..self.groupings.len() {
-            self.groupings[index].baseline = self.remember(index, |row| row.tally.live.bytes);
-            self.watchers.0[index].reset_own_peaks();
-        }
-        self.watchers.1.rows.reset_own_peaks();
-        self.reset_at = Some(self.analysis.span().1);
+    /// The history's one row, and its tally.
+    fn whole(&self) -> Option<(usize, Tally)> {
+        self.watchers.1.rows.ranked(self.layer(), Moment::Total).first().map(|row| (row.number, *row.tally))
     }
 
-    pub fn snapshot(&mut self) -> Snapshot {
-        let (layer, analysis, history) = (self.layer(), &self.analysis, &mut self.watchers.1);
-        let whole = history.rows.ranked(layer, Moment::Total).first().map(|row| (row.number, *row.tally));
-        let chart = whole.map(|(row, _)| history.ceilings(analysis, row)).unwrap_or_default();
-        let (tally, (start, now)) = (whole.unwrap_or_default().1, analysis.span());
+    pub fn snapshot(&self) -> Snapshot {
+        let (layer, analysis) = (self.layer(), &self.analysis);
+        let (tally, (start, now)) = (self.whole().unwrap_or_default().1, analysis.span());
         let sum = |remembered: &Remembered| remembered.values().fold(0u64, |sum, more| sum.wrapping_add(*more));
-        let finest = &self.watchers.0[self.groupings.len()];
         Snapshot {
             layer,
             elapsed: now - start,
-            since_reset: self.reset_at.map(|time| now - time),
             live_bytes: tally.live.bytes,
             change: tally.live.bytes.wrapping_sub(sum(&self.groupings[0].baseline)) as i64,
             peak_bytes: tally.own_peak_bytes,
             bytes_per_second: sum(&self.groupings[0].rates),
             groupings: (0..self.groupings.len()).map(|grouping| self.grouped(grouping)).collect(),
-            stacks: profile::table(finest, layer),
             orders: (layer == Layer::Page).then(|| summary::orders(analysis, Moment::Live)),
-            chart,
         }
     }
 
@@ -189,32 +180,6 @@ impl Monitor {
 mod tests {
     use super::*;
     use crate::model::{Event, Interner, Kind, Shape, Task};
-
-    #[test]
-    fn the_chart_spans_the_run_and_keeps_a_spike() {
-        let start = 5000 * crate::units::SECOND;
-        let machine = Machine { page_size: 4096, start_time: Some(start), ..Machine::default() };
-        let (mut monitor, mut batch) = (Monitor::live(&machine, &Query::default(), &[]).unwrap(), Batch::default());
-        monitor.snapshot();
-        Interner::default().hand_over(&mut batch.definitions);
-        batch.tasks.push(Task::default());
-        let event = |after: u64, address, order, kind| Event {
-            time: start + after,
-            address,
-            shape: Shape { kind, order, ..Shape::default() },
-            task: 0,
-            cpu: 0,
-        };
-        batch.events = vec![
-            event(0, 0, 0, Kind::PageAlloc),
-            event(500_000, 8, 3, Kind::PageAlloc),
-            event(500_001, 8, 3, Kind::PageFree),
-            event(1_000_000, 0, 0, Kind::PageFree),
-        ];
-        monitor.feed(&mut batch).unwrap();
-        let chart = monitor.snapshot().chart;
-        assert_eq!((chart[0], chart[chart.len() / 2], chart[chart.len() - 1]), (4096, 9 * 4096, 4096));
-    }
 
     #[test]
     fn processes_that_hold_nothing_are_forgotten() {

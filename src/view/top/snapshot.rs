@@ -1,10 +1,8 @@
 //! One moment of `kmem top`. A paused screen is regrouped and sorted from it, while recording goes on.
 
-use crate::key::Key;
 use crate::model::Layer;
 use crate::report::{Audience, Column, Layout, Report, Section, Table, Trust, Unit, Value};
 use crate::units::{counted, duration, signed_size, size};
-use hashbrown::HashMap;
 
 pub const MEASURES: [Column; 4] = [
     Column::new("bytes", "Live", Unit::Bytes),
@@ -16,18 +14,13 @@ pub const MEASURES: [Column; 4] = [
 pub struct Snapshot {
     pub(super) layer: Layer,
     pub elapsed: u64,
-    pub since_reset: Option<u64>,
     pub(super) live_bytes: u64,
     pub(super) change: i64,
     pub(super) peak_bytes: u64,
     pub(super) bytes_per_second: u64,
     /// Each table has its keys, and then the measures.
     pub groupings: Vec<(Table, Trust)>,
-    /// By stack and every other key.
-    pub(super) stacks: Table,
     pub(super) orders: Option<Section>,
-    /// The most that was live in each slice of time.
-    pub chart: Vec<u64>,
 }
 
 impl Snapshot {
@@ -76,22 +69,5 @@ impl Snapshot {
         report.sections.splice(..0, [heading, facts(&[], Table::facts(stamp.into_iter().take(2))), totals]);
         report.main_sections = vec![3];
         report
-    }
-
-    /// The stacks behind the row of `grouping` that has these `values`.
-    pub fn stacks(&self, grouping: usize, values: &[Value]) -> Table {
-        let (all, keys) = (&self.stacks, &self.groupings[grouping].0.columns);
-        let matches = |row: &&Vec<Value>| keys.iter().zip(values).all(|(key, value)| all.cell(row, key.key) == value);
-        let mut sums = HashMap::<&Value, (u64, u64)>::new();
-        for row in all.rows.iter().filter(matches) {
-            let sum = sums.entry(&row[0]).or_default();
-            *sum = (sum.0 + all.cell(row, "live_bytes").as_int(), sum.1 + all.cell(row, "total_bytes").as_int());
-        }
-        let mut rows: Vec<Vec<Value>> =
-            sums.into_iter().map(|(stack, (live, total))| vec![live.into(), total.into(), stack.clone()]).collect();
-        rows.sort_by(|a, b| b.cmp(a));
-        let columns =
-            [MEASURES[0], Column::new("total_bytes", "Allocated", Unit::Bytes), Key::Stack.column(self.layer)];
-        Table::new(&columns, rows)
     }
 }
